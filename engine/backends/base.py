@@ -1,0 +1,48 @@
+"""What a backend gives the rest of the engine."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from engine.graph import Graph
+from engine.options import Options, Progress
+from engine.profile import Step
+from engine.tensor import Array
+
+
+@dataclass(frozen=True)
+class Device:
+    """Something that can be chosen. With a `problem`, it cannot run, and that says how to mend it."""
+
+    target: str
+    index: int
+    name: str
+    kind: str
+    problem: str | None = None
+
+
+class Plan(Protocol):
+    """A graph made ready for one device. One thread uses it at a time."""
+
+    device: str
+    """What really runs."""
+
+    def run(self, feeds: Mapping[str, Array]) -> tuple[Sequence[Step], Array]:
+        """Compute from checked inputs, and return the steps that ran with their milliseconds.
+
+        Feeding a `Normalize` node instead of the picture skips the preprocessing.
+        """
+
+    def read(self, name: str) -> Array:
+        """A new array with the last run's values of a kept tensor."""
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    """The module that a target names."""
+
+    def devices(self) -> list[Device]: ...
+
+    def build(self, graph: Graph, kept: Collection[str], options: Options, progress: Progress) -> Plan:
+        """A plan after whose runs the `kept` tensors can be read."""

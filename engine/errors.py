@@ -1,0 +1,17 @@
+"""Errors that a user can mend. Each message names the thing at fault and, where it can, the remedy."""
+
+
+class EngineError(Exception):
+    """The base of every error that a user can mend."""
+
+
+class GraphError(EngineError):
+    """A graph that cannot run: wrong shapes, a cycle, a missing weight."""
+
+
+class InputError(EngineError):
+    """A picture, array or file that cannot be used."""
+
+
+class TargetError(EngineError):
+    """A target or device that is absent or does not work."""

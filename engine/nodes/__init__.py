@@ -1,0 +1,19 @@
+"""The kinds of node. Each states its attributes, output shape, cost and plain NumPy meaning."""
+
+from engine.nodes.base import Op
+from engine.nodes.convolution import Convolution, Deconvolution, DepthwiseConvolution, FullyConnected
+from engine.nodes.edges import Const, Dummy, Identity, Input, Output, Profile
+from engine.nodes.elementwise import Activation, Dequantize, Eltwise, Quantize
+from engine.nodes.movement import ChannelShuffle, Concatenate, Flatten, Pad, Permute, Reshape, Slice, Split
+from engine.nodes.normalization import BatchNormalization, LayerNormalization, Normalization, Scale, Softmax
+from engine.nodes.picture import Crop, Framing, Normalize, PictureResize
+from engine.nodes.pooling import Mean, Pooling
+from engine.nodes.resize import Resize
+
+__all__ = [
+    "Activation", "BatchNormalization", "ChannelShuffle", "Concatenate", "Const", "Convolution", "Crop",
+    "Deconvolution", "DepthwiseConvolution", "Dequantize", "Dummy", "Eltwise", "Flatten", "Framing",
+    "FullyConnected", "Identity", "Input", "LayerNormalization", "Mean", "Normalization", "Normalize", "Op",
+    "Output", "Pad", "Permute", "PictureResize", "Pooling", "Profile", "Quantize", "Reshape", "Resize",
+    "Scale", "Slice", "Softmax", "Split",
+]  # fmt: skip

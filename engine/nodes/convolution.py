@@ -1,0 +1,154 @@
+"""Convolutions and the fully connected layer. Weights are laid out as in torch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from engine.nodes.base import Op, Weights, require
+from engine.nodes.window import Padding, Pair, Sweep, image_shape, pair, sweeps, taps
+from engine.tensor import Array, Shape, Spec
+
+
+@dataclass(frozen=True)
+class Linear(Op):
+    """A node whose outputs are weighted sums of its inputs, with an optional bias for each channel."""
+
+    bias: bool = field(default=False, kw_only=True)
+
+    def filter_shape(self, source: Shape) -> Shape:
+        raise NotImplementedError
+
+    def product(self, x: Array, weight: Array) -> Array:
+        raise NotImplementedError
+
+    def weight_shapes(self, *inputs: Shape) -> dict[str, Shape]:
+        bias = {"bias": (self.shape(*inputs)[1],)} if self.bias else {}
+        return {"weight": self.filter_shape(inputs[0]), **bias}
+
+    def flops(self, inputs: Sequence[Spec], output: Spec) -> int:
+        return 2 * output.size * math.prod(self.filter_shape(inputs[0].shape)[1:])
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        y = self.product(inputs[0], weights["weight"])
+        return y + weights["bias"].reshape(-1, *[1] * (y.ndim - 2)) if "bias" in weights else y
+
+
+@dataclass(frozen=True)
+class Convolution(Linear):
+    channels: int
+    kernel: Pair = 1
+    stride: Pair = 1
+    padding: Padding = 0
+    dilation: Pair = 1
+    groups: int = 1
+
+    @property
+    def sweeps(self) -> tuple[Sweep, Sweep]:
+        return sweeps(self.kernel, self.stride, self.dilation, self.padding)
+
+    def sides(self, height: int, width: int) -> tuple[int, int]:
+        down, across = self.sweeps
+        return down.outputs(height), across.outputs(width)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        batch, channels, height, width = image_shape(inputs[0])
+        require(
+            self.groups > 0 and channels % self.groups == 0 and self.channels % self.groups == 0,
+            f"{self.groups} groups do not divide {channels} input and {self.channels} output channels",
+        )
+        return batch, self.channels, *self.sides(height, width)
+
+    def filter_shape(self, source: Shape) -> Shape:
+        return self.channels, source[1] // self.groups, *pair(self.kernel)
+
+    def product(self, x: Array, weight: Array) -> Array:
+        shape = self.shape(x.shape)
+        grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
+        y = np.zeros((shape[0], *grouped.shape[:2], shape[2] * shape[3]), x.dtype)
+        for i, j, seen in taps(x, *self.sweeps, shape[2:], 0):
+            y += np.ascontiguousarray(grouped[..., i, j]) @ seen.reshape(
+                shape[0], self.groups, -1, y.shape[3]
+            )
+        return y.reshape(shape)
+
+
+@dataclass(frozen=True)
+class DepthwiseConvolution(Linear):
+    """Each input channel gives `multiplier` output channels of its own."""
+
+    kernel: Pair = 3
+    stride: Pair = 1
+    padding: Padding = 0
+    dilation: Pair = 1
+    multiplier: int = 1
+
+    def grouped(self, source: Shape) -> Convolution:
+        """The same work as a convolution with a group for each channel."""
+        groups = image_shape(source)[1]
+        window = self.kernel, self.stride, self.padding, self.dilation
+        return Convolution(groups * self.multiplier, *window, groups, bias=self.bias)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return self.grouped(inputs[0]).shape(*inputs)
+
+    def filter_shape(self, source: Shape) -> Shape:
+        return self.grouped(source).filter_shape(source)
+
+    def product(self, x: Array, weight: Array) -> Array:
+        return self.grouped(x.shape).product(x, weight)
+
+
+@dataclass(frozen=True)
+class Deconvolution(Convolution):
+    """Transposed convolution. Its weight is (input channels, output channels / groups, height, width)."""
+
+    output_padding: Pair = 0
+
+    def sides(self, height: int, width: int) -> tuple[int, int]:
+        require(min(pair(self.output_padding)) >= 0, "output padding must not be negative")
+        rows, columns = (
+            sweep.reach(side) - sweep.before - sweep.after + extra
+            for sweep, side, extra in zip(
+                self.sweeps, (height, width), pair(self.output_padding), strict=True
+            )
+        )
+        return rows, columns
+
+    def filter_shape(self, source: Shape) -> Shape:
+        return source[1], self.channels // self.groups, *pair(self.kernel)
+
+    def flops(self, inputs: Sequence[Spec], output: Spec) -> int:
+        return super().flops(inputs, inputs[0])
+
+    def product(self, x: Array, weight: Array) -> Array:
+        batch, _, height, width = x.shape
+        _, _, rows, columns = self.shape(x.shape)
+        down, across = self.sweeps
+        tall, wide = down.before + rows + down.after, across.before + columns + across.after
+        y = np.zeros((batch, self.channels, tall, wide), x.dtype)
+        grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
+        for i, j in np.ndindex(down.kernel, across.kernel):
+            spread = grouped[..., i, j].transpose(0, 2, 1) @ x.reshape(batch, self.groups, -1, height * width)
+            hit = y[:, :, i * down.dilation :: down.stride, j * across.dilation :: across.stride]
+            hit[:, :, :height, :width] += spread.reshape(batch, -1, height, width)
+        return y[:, :, down.before : down.before + rows, across.before : across.before + columns]
+
+
+@dataclass(frozen=True)
+class FullyConnected(Linear):
+    """Flattens all axes after the batch, then multiplies by a weight of shape (features, inputs)."""
+
+    features: int
+    bias: bool = field(default=True, kw_only=True)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        require(len(inputs[0]) >= 2, f"it takes a batch and at least one more axis, not {inputs[0]}")
+        return inputs[0][0], self.features
+
+    def filter_shape(self, source: Shape) -> Shape:
+        return self.features, math.prod(source[1:])
+
+    def product(self, x: Array, weight: Array) -> Array:
+        return np.asarray(x.reshape(len(x), -1) @ weight.T)

@@ -1,0 +1,66 @@
+"""Resampling along one axis, as tables: which inputs each output reads, and with what weights."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.tensor import Array
+
+POLICIES = ("nearest", "bilinear", "area", "bicubic")
+COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
+ROUNDINGS = {
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+class Filter(NamedTuple):
+    """Two tables of (outputs, taps). Places are inside the input, and each row of weights sums to 1."""
+
+    places: Array
+    weights: Array
+
+    def apply(self, x: Array, axis: int) -> Array:
+        taps = zip(self.places.T, self.weights.T, strict=True)
+        spread = (-1, *[1] * (x.ndim - 1 - axis))
+        return np.asarray(sum(x.take(places, axis) * weights.reshape(spread) for places, weights in taps))
+
+
+def centres(outputs: Array, size: int, new_size: int, scale: float, coordinates: str = "half_pixel") -> Array:
+    """Where in the input each output lies. The modes are ONNX's."""
+    if coordinates == "asymmetric":
+        return outputs / scale
+    if coordinates == "align_corners":
+        return outputs * (size - 1) / (size * scale - 1) if new_size > 1 else outputs * 0.0
+    if coordinates == "pytorch_half_pixel" and new_size == 1:
+        return outputs * 0.0
+    shift = size / 2 * (1 - new_size / (size * scale)) if coordinates == "half_pixel_symmetric" else 0
+    return (outputs + 0.5) / scale - 0.5 + shift
+
+
+def nearest(middles: Array, size: int, rounding: str) -> Filter:
+    # A centre that lies on a boundary must not fall to either side by a rounding error.
+    places = ROUNDINGS[rounding](np.round(middles, 9)).astype(np.int64).clip(0, size - 1)[:, None]
+    return Filter(places, np.ones(places.shape))
+
+
+def weighted(
+    policy: str, middles: Array, size: int, stretch: float, *, cubic: float = -0.5, clamp: bool = False
+) -> Filter:
+    """A filter that is `stretch` inputs wide. Taps past an edge repeat it (`clamp`) or are left out."""
+    radius = {"bilinear": stretch, "bicubic": 2 * stretch, "area": (stretch + 1) / 2}[policy]
+    places = np.floor(middles - radius)[:, None] + 1 + np.arange(np.ceil(2 * radius))
+    apart = np.abs(places - middles[:, None])
+    t = apart / stretch
+    if policy == "area":
+        weights = np.clip(radius - apart, 0, min(1, stretch))
+    elif policy == "bilinear":
+        weights = np.maximum(1 - t, 0)
+    else:
+        near, far = ((cubic + 2) * t - cubic - 3) * t * t + 1, (((t - 5) * t + 8) * t - 4) * cubic
+        weights = np.where(t < 1, near, np.where(t < 2, far, 0))
+    if not clamp:
+        weights = weights * ((places >= 0) & (places < size))
+    return Filter(places.astype(np.int64).clip(0, size - 1), weights / weights.sum(1, keepdims=True))

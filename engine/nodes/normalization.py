@@ -1,0 +1,106 @@
+"""Nodes that rescale values, by stored statistics or by their neighbours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.nodes.base import Op, Weights, require, resolve_axis
+from engine.nodes.window import image_shape
+from engine.tensor import Array, Shape
+
+
+def _along(values: Array, axis: int, rank: int) -> Array:
+    return values.reshape(-1, *[1] * (rank - 1 - axis))
+
+
+@dataclass(frozen=True)
+class Scale(Op):
+    """`x * weight + bias`, with one of each for a channel."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        require(len(inputs[0]) >= 2, f"it takes a batch and channels, not shape {inputs[0]}")
+        return inputs[0]
+
+    def weight_shapes(self, *inputs: Shape) -> dict[str, Shape]:
+        return dict.fromkeys(("weight", "bias"), (inputs[0][1],))
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        x = inputs[0]
+        return np.asarray(x * _along(weights["weight"], 1, x.ndim) + _along(weights["bias"], 1, x.ndim))
+
+
+@dataclass(frozen=True)
+class BatchNormalization(Scale):
+    epsilon: float = 1e-5
+
+    def weight_shapes(self, *inputs: Shape) -> dict[str, Shape]:
+        return dict.fromkeys(("weight", "bias", "running_mean", "running_var"), (inputs[0][1],))
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        x = inputs[0]
+        mean, variance = (_along(weights[name], 1, x.ndim) for name in ("running_mean", "running_var"))
+        return super().compute([(x - mean) / np.sqrt(variance + self.epsilon)], weights)
+
+
+@dataclass(frozen=True)
+class Normalization(Op):
+    """Local response normalisation: `x / (bias + alpha * mean(x * x)) ** beta`.
+
+    The mean is over `size` channels (`across`), `size` columns (`row`) or a square of that side (`square`).
+    Neighbours outside the tensor count as zero.
+    """
+
+    size: int = 5
+    alpha: float = 1e-4
+    beta: float = 0.75
+    bias: float = 1.0
+    region: str = "across"
+
+    @property
+    def axes(self) -> Shape:
+        return {"across": (1,), "row": (3,), "square": (2, 3)}[self.region]
+
+    def shape(self, *inputs: Shape) -> Shape:
+        require(self.region in ("across", "row", "square"), f"{self.region!r} is not across, row or square")
+        require(self.size >= 1, "the size must be at least 1")
+        require(self.bias > 0 and self.alpha >= 0, "the bias must be positive, and alpha not negative")
+        return image_shape(inputs[0])
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        mean = inputs[0] ** 2
+        for axis in self.axes:
+            edges = [((self.size - 1) // 2, self.size // 2) if i == axis else (0, 0) for i in range(4)]
+            mean = np.lib.stride_tricks.sliding_window_view(np.pad(mean, edges), self.size, axis).mean(-1)
+        return np.asarray(inputs[0] / (self.bias + self.alpha * mean) ** self.beta)
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    axis: int = 1
+
+    def shape(self, *inputs: Shape) -> Shape:
+        resolve_axis(self.axis, len(inputs[0]))
+        return inputs[0]
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        powers = np.exp(inputs[0] - inputs[0].max(self.axis, keepdims=True))
+        return np.asarray(powers / powers.sum(self.axis, keepdims=True))
+
+
+@dataclass(frozen=True)
+class LayerNormalization(Op):
+    """Zero mean and unit variance along one axis, then a weight and a bias for each place on it."""
+
+    axis: int = 1
+    epsilon: float = 1e-5
+
+    def weight_shapes(self, *inputs: Shape) -> dict[str, Shape]:
+        return dict.fromkeys(("weight", "bias"), (inputs[0][resolve_axis(self.axis, len(inputs[0]))],))
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        x, axis = inputs[0], self.axis % inputs[0].ndim
+        unit = (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + self.epsilon)
+        return np.asarray(
+            unit * _along(weights["weight"], axis, x.ndim) + _along(weights["bias"], axis, x.ndim)
+        )

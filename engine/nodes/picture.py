@@ -1,0 +1,122 @@
+"""From a picture of any size to a network's input: the one part of a graph whose shapes change at run time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from engine.nodes import filters
+from engine.nodes.base import Movement, Op, Weights, require
+from engine.nodes.window import image_shape
+from engine.tensor import PICTURE, Array, Box, Shape, Spec
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The part of a picture that a network sees, and how it is resampled.
+
+    As in timm: the picture is scaled until it covers `int(side / fraction)`, and its centre is cut out.
+    `squash` scales each side on its own instead.
+    """
+
+    height: int
+    width: int
+    fraction: float = 1.0
+    policy: str = "bicubic"
+    squash: bool = False
+
+    def scaled(self, height: int, width: int) -> tuple[int, int]:
+        """The size of the whole picture once it is scaled."""
+        rows, columns = int(self.height / self.fraction), int(self.width / self.fraction)
+        if self.squash:
+            return rows, columns
+        if height * columns <= width * rows:
+            return rows, rows * width // height
+        return columns * height // width, columns
+
+    def corner(self, height: int, width: int) -> tuple[int, int]:
+        """The crop's top and left in the scaled picture."""
+        rows, columns = self.scaled(height, width)
+        return round((rows - self.height) / 2), round((columns - self.width) / 2)
+
+    def box(self, height: int, width: int) -> Box:
+        """The crop, in the pixels of a picture of that size."""
+        (rows, columns), (top, left) = self.scaled(height, width), self.corner(height, width)
+        down, across = height / rows, width / columns
+        return Box(left * across, top * down, (left + self.width) * across, (top + self.height) * down)
+
+    @lru_cache(maxsize=8)  # noqa: B019 - a few small tables, so that a video computes them once
+    def tables(self, height: int, width: int) -> tuple[filters.Filter, filters.Filter]:
+        """The vertical and the horizontal filter, for the crop alone."""
+        (rows, columns), (top, left) = self.scaled(height, width), self.corner(height, width)
+        return self._filter(height, rows, top, self.height), self._filter(width, columns, left, self.width)
+
+    def _filter(self, size: int, scaled: int, first: int, count: int) -> filters.Filter:
+        middles = filters.centres(np.arange(first, first + count), size, scaled, scaled / size)
+        if self.policy == "nearest":
+            return filters.nearest(middles, size, "round_prefer_ceil")
+        return filters.weighted(self.policy, middles, size, max(size / scaled, 1))
+
+
+@dataclass(frozen=True)
+class Crop(Movement):
+    """Chooses the pixels that `PictureResize` reads. Nothing else of the picture is touched or uploaded."""
+
+    framing: Framing
+
+    def infer(self, *inputs: Spec) -> Spec:
+        require(inputs[0] == PICTURE, f"it takes a picture, not {inputs[0]}")
+        require(
+            0 < self.framing.fraction <= 1,
+            f"the crop must be above 0 and at most 1, not {self.framing.fraction}",
+        )
+        require(self.framing.policy in filters.POLICIES, f"{self.framing.policy!r} is no resize policy")
+        return PICTURE
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        return inputs[0]
+
+
+@dataclass(frozen=True)
+class PictureResize(Op):
+    """The crop as NCHW levels from 0 to 255.
+
+    As in Pillow, with which the weights were evaluated: antialiased, the horizontal pass first, and
+    rounded to 8 bits after each pass.
+    """
+
+    framing: Framing
+
+    @property
+    def type(self) -> str:
+        return "Resize"
+
+    def infer(self, *inputs: Spec) -> Spec:
+        Crop(self.framing).infer(*inputs)
+        return Spec((1, 3, self.framing.height, self.framing.width))
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        down, across = self.framing.tables(*inputs[0].shape[:2])
+        top = down.places.min()
+        x = inputs[0][top : down.places.max() + 1]
+        for table, axis in ((across, 1), (down._replace(places=down.places - top), 0)):
+            x = np.floor(table.apply(x, axis) + 0.5).clip(0, 255)
+        return x.transpose(2, 0, 1)[None]
+
+
+@dataclass(frozen=True)
+class Normalize(Op):
+    """`(x - mean) * scale` on levels from 0 to 255. Both are in RGB order; `bgr` then reverses the channels."""
+
+    mean: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    scale: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    bgr: bool = False
+
+    def shape(self, *inputs: Shape) -> Shape:
+        require(image_shape(inputs[0])[1] == 3, f"it takes three channels, not shape {inputs[0]}")
+        return inputs[0]
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        mean, scale = np.array([self.mean, self.scale], np.float32)[:, :, None, None]
+        return np.asarray(((inputs[0] - mean) * scale)[:, :: -1 if self.bgr else 1])

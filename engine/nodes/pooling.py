@@ -1,0 +1,74 @@
+"""Nodes that sum up a window or whole axes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from engine.nodes.base import Op, Weights, require, resolve_axis
+from engine.nodes.window import Padding, Pair, Sweep, image_shape, sweeps, taps
+from engine.tensor import Array, Shape, Spec
+
+
+@dataclass(frozen=True)
+class Pooling(Op):
+    """The `max`, `average` or `l2` (root mean square) of a window. With no kernel, of the whole picture.
+
+    Left out, the stride is the kernel. `count_padding` makes padding count as zeros in a mean.
+    """
+
+    kind: str = "max"
+    kernel: Pair | None = None
+    stride: Pair | None = None
+    padding: Padding = 0
+    dilation: Pair = 1
+    ceil: bool = False
+    count_padding: bool = False
+
+    def sweeps(self, source: Shape) -> tuple[Sweep, Sweep]:
+        kernel = image_shape(source)[2:] if self.kernel is None else self.kernel
+        return sweeps(kernel, kernel if self.stride is None else self.stride, self.dilation, self.padding)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        require(self.kind in ("max", "average", "l2"), f"{self.kind!r} is not max, average or l2")
+        batch, channels, height, width = image_shape(inputs[0])
+        down, across = self.sweeps(inputs[0])
+        for sweep in (down, across):
+            require(max(sweep.before, sweep.after) < sweep.span, "the padding must be less than the window")
+        return batch, channels, down.outputs(height, self.ceil), across.outputs(width, self.ceil)
+
+    def flops(self, inputs: Sequence[Spec], output: Spec) -> int:
+        down, across = self.sweeps(inputs[0].shape)
+        return output.size * down.kernel * across.kernel
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        x = inputs[0]
+        size, (down, across) = self.shape(x.shape)[2:], self.sweeps(x.shape)
+        if self.kind == "max":
+            return np.asarray(np.max([seen for *_, seen in taps(x, down, across, size, -np.inf)], axis=0))
+        total = sum(seen for *_, seen in taps(x * x if self.kind == "l2" else x, down, across, size, 0))
+        ones = np.ones((1, 1, *x.shape[2:]), x.dtype)
+        if self.count_padding:
+            edges = [(0, 0), (0, 0), (down.before, down.after), (across.before, across.after)]
+            ones = np.pad(ones, edges, constant_values=1)
+            down, across = replace(down, before=0), replace(across, before=0)
+        mean = np.asarray(total / sum(seen for *_, seen in taps(ones, down, across, size, 0)))
+        return np.asarray(np.sqrt(mean)) if self.kind == "l2" else mean
+
+
+@dataclass(frozen=True)
+class Mean(Op):
+    """The mean over some axes, each of which stays with length 1."""
+
+    axes: Shape
+
+    def shape(self, *inputs: Shape) -> Shape:
+        axes = {resolve_axis(axis, len(inputs[0])) for axis in self.axes}
+        require(len(axes) == len(self.axes), f"axes {self.axes} name one axis twice")
+        return tuple(1 if axis in axes else side for axis, side in enumerate(inputs[0]))
+
+    def flops(self, inputs: Sequence[Spec], output: Spec) -> int:
+        return inputs[0].size
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        return np.asarray(inputs[0].mean(tuple(self.axes), np.float64, keepdims=True))

@@ -1,0 +1,75 @@
+"""The sliding window that convolution and pooling share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.nodes.base import require
+from engine.tensor import Array, Shape
+
+Pair = int | tuple[int, int]
+"""One number for both axes, or (height, width)."""
+Padding = int | tuple[int, int] | tuple[int, int, int, int]
+"""One number, (height, width), or (top, left, bottom, right)."""
+
+
+def pair(value: Pair) -> tuple[int, int]:
+    values = (value, value) if isinstance(value, int) else tuple(value)
+    require(len(values) == 2, f"{value} is neither one number nor (height, width)")
+    return values[0], values[1]
+
+
+def image_shape(shape: Shape) -> tuple[int, int, int, int]:
+    require(len(shape) == 4, f"it takes a tensor of rank 4 (NCHW), not of shape {shape}")
+    return shape[0], shape[1], shape[2], shape[3]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A window's path along one axis."""
+
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def reach(self, outputs: int) -> int:
+        """How many padded positions that many outputs cover."""
+        return (outputs - 1) * self.stride + self.span
+
+    def outputs(self, size: int, ceil: bool = False) -> int:
+        room = size + self.before + self.after - self.span
+        count = (room + (self.stride - 1 if ceil else 0)) // self.stride + 1
+        require(count > 0, f"a window of {self.span} does not fit a padded side of {room + self.span}")
+        # Rounding up must not add a window that starts beyond the picture.
+        return count - (ceil and (count - 1) * self.stride >= size + self.before)
+
+
+def sweeps(kernel: Pair, stride: Pair, dilation: Pair, padding: Padding) -> tuple[Sweep, Sweep]:
+    """The vertical and the horizontal sweep."""
+    pads = (padding,) * 4 if isinstance(padding, int) else tuple(padding)
+    require(len(pads) in (2, 4), f"padding {padding} must be one, two or four numbers")
+    require(min(pads) >= 0, f"padding {padding} must not be negative")
+    sizes = pair(kernel), pair(stride), pair(dilation)
+    require(min(map(min, sizes)) >= 1, "kernel, stride and dilation must be at least 1")
+    down, across = (Sweep(sizes[0][i], sizes[1][i], sizes[2][i], pads[i], pads[i - 2]) for i in (0, 1))
+    return down, across
+
+
+def taps(x: Array, down: Sweep, across: Sweep, size: Shape, fill: float) -> Iterator[tuple[int, int, Array]]:
+    """For each place in the window, the input that it sees from each of the `size` outputs."""
+    edges = [
+        (sweep.before, max(0, sweep.reach(outputs) - sweep.before - side))
+        for sweep, outputs, side in zip((down, across), size, x.shape[2:], strict=True)
+    ]
+    padded = np.pad(x, [(0, 0), (0, 0), *edges], constant_values=fill)
+    for i in range(down.kernel):
+        for j in range(across.kernel):
+            seen = padded[:, :, i * down.dilation :: down.stride, j * across.dilation :: across.stride]
+            yield i, j, seen[:, :, : size[0], : size[1]]

@@ -1,0 +1,156 @@
+"""A graph made ready on a device, and the run loop."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from time import perf_counter
+from types import TracebackType
+from typing import Self
+
+from engine.backends import backend
+from engine.backends.base import Plan
+from engine.errors import EngineError, GraphError, InputError
+from engine.graph import Graph
+from engine.nodes import Input, Output, PictureResize
+from engine.options import Options, Progress, quiet
+from engine.profile import RunProfile, Step
+from engine.tensor import PICTURE, Array, Layout, Tensor
+
+
+class Session:
+    """Compiles a graph once and runs it many times. Threads may share it: their runs take turns.
+
+    `taps` names inner tensors to keep for `read`. They are neither reused nor fused across.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        options: Options | None = None,
+        *,
+        taps: Iterable[str] = (),
+        progress: Progress = quiet,
+    ) -> None:
+        self.graph = graph
+        self.options = options or Options()
+        self.profile: RunProfile | None = None
+        """Of the latest run."""
+        self.lock = threading.RLock()
+        """Hold it to `read` the tensors of your own run when threads share the session."""
+        self._inputs = {node.name for node in graph.inputs}
+        self._outputs = [node.name for node in graph.outputs]
+        self._watched = [(name, accessor) for name, accessor in graph.accessors if name not in self._inputs]
+        self._sources = [(name, accessor) for name, accessor in graph.accessors if name in self._inputs]
+        self._kept = {
+            *self._outputs,
+            *(name for name, _ in self._watched),
+            *(graph[tap].name for tap in taps),
+        }
+        if not self._kept:
+            raise GraphError(f"{graph.name} has no output")
+        if pictures := [name for name in self._kept if graph[name].spec == PICTURE]:
+            raise GraphError(f"node {pictures[0]!r} has no fixed size and cannot be tapped: tap its Resize")
+        self._preprocessed = self._past_the_picture()
+        self._process = os.getpid()
+        self._ran: tuple[Sequence[Step], Array] | None = None
+        self._plan: Plan | None = backend(self.options.target).build(
+            graph, self._kept, self.options, progress
+        )
+        self.device = self._plan.device
+
+    def compute(self, feeds: Mapping[str, Array], read: Iterable[str] | None = None) -> dict[str, Array]:
+        """One pass without accessors: inputs by name in, and the outputs (or the tensors in `read`) out.
+
+        A preprocessed array may be fed to a picture's `Normalize` node in place of the picture.
+        """
+        with self._turn():
+            start = perf_counter()
+            self._pass(feeds)
+            results = {name: self.read(name) for name in (self._outputs if read is None else read)}
+            self._finish(start)
+            return results
+
+    def run(self) -> int:
+        """Repeat input accessors, nodes and output accessors until one says no. Returns the passes made."""
+        if unfed := self._inputs - {name for name, _ in self._sources}:
+            raise GraphError(f"input {min(unfed)!r} has no accessor: attach one, or call compute()")
+        with self._turn():
+            for _, accessor in self.graph.accessors:
+                accessor.reset()
+            tensors = {name: self._tensor(name) for name in self._inputs}
+            passes = 0
+            while all([accessor.access(tensors[name]) for name, accessor in self._sources]):  # noqa: C419
+                start = perf_counter()
+                self._pass({name: tensor.array for name, tensor in tensors.items()})
+                passes += 1
+                seen = [(accessor, self._tensor(name, self.read(name))) for name, accessor in self._watched]
+                self._finish(start)
+                # Every accessor sees the pass, even after one of them has said no.
+                answers = [accessor.access(tensor) for accessor, tensor in seen]
+                if not all(answers) or not self.graph.accessors:
+                    break
+            return passes
+
+    def read(self, name: str) -> Array:
+        """The latest run's values of an output or a tap, as a new array."""
+        with self._turn():
+            if name not in self._kept:
+                raise EngineError(f"{name!r} is neither an output nor a tap of this session")
+            if not self._ran:
+                raise EngineError(f"{name!r} has no values before the first run")
+            return self._open().read(name)
+
+    def close(self) -> None:
+        """Stop the workers and free the memory. Closing twice is harmless."""
+        if self._process == os.getpid():
+            with self.lock:
+                if self._plan is not None:
+                    self._plan.close()
+                self._plan = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def _turn(self) -> threading.RLock:
+        # A fork copies neither workers nor drivers, and may copy the lock while it is held.
+        if self._process != os.getpid():
+            raise EngineError("a network cannot be used in a forked child: load it again there")
+        return self.lock
+
+    def _open(self) -> Plan:
+        if self._plan is None:
+            raise EngineError(f"{self.graph.name} is closed")
+        return self._plan
+
+    def _pass(self, feeds: Mapping[str, Array]) -> None:
+        plan = self._open()
+        if feeds.keys() != self._inputs and feeds.keys() != self._preprocessed:
+            raise InputError(
+                f"{self.graph.name} takes the inputs {sorted(self._inputs)}, not {sorted(feeds)}"
+            )
+        for name, array in feeds.items():
+            self.graph.nodes[name].spec.check(array, f"input {name!r}")
+        self._ran = plan.run(feeds)
+
+    def _finish(self, start: float) -> None:
+        assert self._ran is not None
+        self.profile = RunProfile(*self._ran, (perf_counter() - start) * 1e3)
+
+    def _past_the_picture(self) -> set[str]:
+        """The inputs, with the picture's Normalize node in the picture's place."""
+        pictures = {name for name in self._inputs if self.graph[name].spec == PICTURE}
+        resized = [node for node in self.graph if isinstance(node.op, PictureResize)]
+        if len(pictures) != 1 or len(resized) != 1:
+            return self._inputs
+        readers = self.graph.readers()[resized[0].name]
+        return self._inputs - pictures | {readers[0].name} if len(readers) == 1 else self._inputs
+
+    def _tensor(self, name: str, array: Array | None = None) -> Tensor:
+        node = self.graph[name]
+        layout = node.op.layout if isinstance(node.op, Input | Output) else Layout.NCHW
+        return Tensor(name, node.spec, layout, array)

@@ -1,0 +1,128 @@
+"""Building a graph by appending layers."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from itertools import accumulate, count, pairwise
+
+from engine.errors import GraphError
+from engine.graph import Graph
+from engine.nodes import Crop, Framing, Input, Normalize, Op, Output, Permute, PictureResize, Profile, Split
+from engine.nodes.base import resolve_axis
+from engine.tensor import F32, PICTURE, Accessor, DataType, Layout, Shape, Spec
+from engine.weights import WeightSource
+
+
+class Stream:
+    """A graph and its newest node. Each method appends to it and returns the stream.
+
+    `weights` supplies each weight that `add` is not given: one accessor for all of them, which tells them
+    apart by the tensor's name (`conv1.weight`), or a function from that name to an array or an accessor.
+    """
+
+    def __init__(
+        self, name: str = "graph", weights: Accessor | Callable[[str], WeightSource] | None = None
+    ) -> None:
+        self.graph = Graph(name)
+        self.tail = ""
+        self._weights = weights
+
+    @property
+    def shape(self) -> Shape:
+        """Of the newest node's output."""
+        return self.graph[self.tail].spec.shape
+
+    def branch(self, tail: str | None = None) -> "Stream":
+        """A sub-stream of the same graph that goes on from here, or from the node named `tail`."""
+        branch = copy(self)
+        branch.tail = self.tail if tail is None else self.graph[tail].name
+        return branch
+
+    def add(self, op: Op, name: str | None = None, *others: "Stream", **weights: WeightSource) -> "Stream":
+        """Append a node that reads this stream, then `others`."""
+        name = self._unused(op.type.lower()) if name is None else name
+        inputs = [] if op.arity == 0 else [stream.tail for stream in (self, *others) if stream.tail]
+        if any(other.graph is not self.graph for other in others):
+            raise GraphError(f"node {name!r} ({op.type}): it joins streams of different graphs")
+        if self._weights is not None:
+            for role in self._roles(op, inputs):
+                if role not in weights:
+                    weights[role] = self._supply(f"{name}.{role}")
+        self.tail = self.graph.add(name, op, inputs, weights).name
+        return self
+
+    def input(
+        self,
+        shape: Shape,
+        name: str = "input",
+        accessor: Accessor | None = None,
+        *,
+        dtype: DataType = F32,
+        layout: Layout = Layout.NCHW,
+    ) -> "Stream":
+        """Start from a new input. `shape` is in the order of `layout`; the stream goes on in NCHW."""
+        self.add(Input(Spec(tuple(shape), dtype), layout), name).attach(accessor)
+        if layout is not Layout.NCHW:
+            self.add(Permute(layout.axes_to(Layout.NCHW)), f"{name}.to_nchw")
+        return self
+
+    def picture(self, framing: Framing, normalize: Normalize, accessor: Accessor | None = None) -> "Stream":
+        """Start from an RGB picture of any size: the nodes `picture`, `crop`, `resize` and `normalize`."""
+        self.add(Input(PICTURE), "picture").attach(accessor)
+        return (
+            self.add(Crop(framing), "crop").add(PictureResize(framing), "resize").add(normalize, "normalize")
+        )
+
+    def output(
+        self, name: str = "output", accessor: Accessor | None = None, *, layout: Layout = Layout.NCHW
+    ) -> "Stream":
+        """Make the newest tensor an output. The stream can go on from the same tensor."""
+        end = self.branch()
+        if layout is not Layout.NCHW:
+            end.add(Permute(Layout.NCHW.axes_to(layout)), f"{name}.to_nhwc")
+        end.add(Output(layout), name).attach(accessor)
+        return self
+
+    def stage(self, name: str) -> "Stream":
+        """Close a stage of the profile."""
+        return self.add(Profile(name), f"{name}.profile")
+
+    def attach(self, accessor: Accessor | None) -> "Stream":
+        """Give the newest tensor to an accessor in each pass of the run loop."""
+        if accessor is not None:
+            self.graph.attach(self.tail, accessor)
+        return self
+
+    def split(self, parts: int | Sequence[int], name: str | None = None, axis: int = 1) -> list["Stream"]:
+        """Sub-streams for that many equal parts, or for parts of those sizes: `name.0`, `name.1` and so on."""
+        name = self._unused("split", ".0") if name is None else name
+        try:
+            side = self.shape[resolve_axis(axis, len(self.shape))]
+        except GraphError as error:
+            raise GraphError(f"node {name!r} (Split): {error}") from None
+        sizes = [side // max(parts, 1)] * parts if isinstance(parts, int) else list(parts)
+        if sum(sizes) != side or min(sizes) < 1:
+            raise GraphError(f"node {name!r} (Split): a side of {side} does not split into {parts}")
+        spans = pairwise([0, *accumulate(sizes)])
+        return [self.branch().add(Split(axis, *span), f"{name}.{i}") for i, span in enumerate(spans)]
+
+    def _unused(self, stem: str, suffix: str = "") -> str:
+        return next(f"{stem}{i}" for i in count(len(self.graph)) if f"{stem}{i}{suffix}" not in self.graph)
+
+    def _supply(self, name: str) -> WeightSource:
+        assert self._weights is not None
+        if isinstance(self._weights, Accessor):
+            return self._weights
+        try:
+            return self._weights(name)
+        except KeyError:
+            raise GraphError(f"node {name.rpartition('.')[0]!r}: missing weight {name}") from None
+
+    def _roles(self, op: Op, inputs: Sequence[str]) -> list[str]:
+        if op.arity not in (None, len(inputs)):
+            return []
+        specs = [self.graph[source].spec for source in inputs]
+        try:
+            op.infer(*specs)
+            return list(op.weight_shapes(*(spec.shape for spec in specs)))
+        except GraphError:
+            return []  # `Graph.add` meets the same fault, and names the node.

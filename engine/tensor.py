@@ -1,0 +1,157 @@
+"""What a tensor is: its element type, its shape, and the array that accessors read or fill."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.errors import InputError
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class DataType:
+    """How elements are stored. A stored `q` means the number `(q - offset) * scale`."""
+
+    name: str
+    storage: str
+    scale: float = 1.0
+    offset: int = 0
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(self.storage)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+U8 = DataType("U8", "uint8")
+S8 = DataType("S8", "int8")
+U16 = DataType("U16", "uint16")
+S16 = DataType("S16", "int16")
+U32 = DataType("U32", "uint32")
+S32 = DataType("S32", "int32")
+F16 = DataType("F16", "float16")
+F32 = DataType("F32", "float32")
+
+
+def qs8(position: int) -> DataType:
+    """8-bit fixed point with `position` fraction bits."""
+    return DataType("QS8", "int8", 2.0**-position)
+
+
+def qs16(position: int) -> DataType:
+    """16-bit fixed point with `position` fraction bits."""
+    return DataType("QS16", "int16", 2.0**-position)
+
+
+def qasymm8(scale: float, offset: int) -> DataType:
+    """Unsigned 8-bit codes with a scale and a zero point."""
+    return DataType("QASYMM8", "uint8", scale, offset)
+
+
+class Layout(Enum):
+    """The order of a rank-4 tensor's axes. Inside a graph it is always NCHW."""
+
+    NCHW = "NCHW"
+    NHWC = "NHWC"
+
+    def axes_to(self, other: "Layout") -> Shape:
+        """The transposition that turns this layout into `other`."""
+        return tuple(self.value.index(axis) for axis in other.value)
+
+
+def permute_shape(shape: Shape, source: Layout, target: Layout) -> Shape:
+    """A rank-4 shape in another layout."""
+    return tuple(shape[axis] for axis in source.axes_to(target))
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A tensor's shape and element type."""
+
+    shape: Shape
+    dtype: DataType = F32
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{'x'.join(map(str, self.shape)) or 'scalar'} {self.dtype}"
+
+    def check(self, array: Array, name: str) -> None:
+        """Refuse an array that is not exactly of this shape and type."""
+        if not isinstance(array, np.ndarray):
+            raise InputError(f"{name} must be a NumPy array, not {type(array).__name__}")
+        if self == PICTURE:
+            if array.ndim != 3 or array.shape[2] != 3 or array.dtype != np.uint8 or not array.size:
+                raise InputError(
+                    f"{name} must be RGB uint8 of shape (height, width, 3), "
+                    f"not {array.dtype} of shape {array.shape}"
+                )
+        elif array.shape != self.shape or array.dtype != self.dtype.storage:
+            raise InputError(
+                f"{name} must be {self.dtype.storage} of shape {self.shape}, "
+                f"not {array.dtype} of shape {array.shape}"
+            )
+
+
+PICTURE = Spec((0, 0, 3), U8)
+"""An RGB picture whose height and width are known only at run time."""
+
+
+class Box(NamedTuple):
+    """A rectangle in a picture's pixels."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+class Tensor:
+    """What an accessor is handed: it reads `array`, fills it in place, or assigns another to it."""
+
+    def __init__(
+        self, name: str, spec: Spec, layout: Layout = Layout.NCHW, array: Array | None = None
+    ) -> None:
+        self.name = name
+        self.spec = spec
+        self.layout = layout
+        self._array = array
+
+    @property
+    def array(self) -> Array:
+        if self._array is None:
+            self._array = np.zeros(self.spec.shape, self.spec.dtype.numpy)
+        return self._array
+
+    @array.setter
+    def array(self, array: Array) -> None:
+        self.spec.check(array, self.name)
+        self._array = array
+
+
+class Accessor:
+    """Fills an input or a weight, or reads an output."""
+
+    def access(self, tensor: Tensor) -> bool:
+        """Fill or read the tensor. False ends the run loop."""
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Go back to the start. The run loop calls this first, so that a second run is like the first."""
+
+    def fingerprint(self, tensor: Tensor) -> str | None:
+        """Check that a weight can be filled, and name its content without reading it.
+
+        A weight with a fingerprint is read only when the cache lacks its packed form.
+        """
+        return None

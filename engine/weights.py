@@ -1,0 +1,71 @@
+"""Weights that are known by a fingerprint and read only when their values are needed."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from engine.errors import InputError
+from engine.tensor import Accessor, Array, Shape, Spec, Tensor
+
+# Vectors such as batch-norm statistics feed several derived weights, so they are read once and kept.
+_LARGEST_KEPT = 16384
+
+
+def digest(*parts: object) -> str:
+    """A short hash of values whose `repr` says all about them."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A constant array. Equal fingerprints mean equal values."""
+
+    shape: Shape
+    fingerprint: str
+    load: Callable[[], Array] = field(repr=False, compare=False)
+
+    @staticmethod
+    def of(array: Array) -> "Weight":
+        """A private copy, so that a later change to the array cannot disagree with the fingerprint."""
+        values = np.array(array, order="C")
+        values.flags.writeable = False
+        content = hashlib.sha256(values.reshape(-1).view(np.uint8).data).hexdigest()
+        return Weight(values.shape, digest(content, values.shape, values.dtype.str), lambda: values)
+
+    @staticmethod
+    def read(name: str, spec: Spec, source: "WeightSource") -> "Weight":
+        """The weight that an array or an accessor gives, checked against `spec`."""
+        if isinstance(source, Weight):
+            if source.shape != spec.shape:
+                raise InputError(f"{name} must have shape {spec.shape}, not {source.shape}")
+            return source
+        if not isinstance(source, Accessor):
+            spec.check(source, name)
+            return Weight.of(source)
+
+        def load() -> Array:
+            tensor = Tensor(name, spec)
+            if not source.access(tensor):
+                raise InputError(f"the accessor of {name} gave no values")
+            return tensor.array
+
+        fingerprint = source.fingerprint(Tensor(name, spec))
+        if fingerprint is None:
+            return Weight.of(load())
+        return Weight(
+            spec.shape, digest(fingerprint, spec), cache(load) if spec.size <= _LARGEST_KEPT else load
+        )
+
+    @staticmethod
+    def derive(recipe: object, shape: Shape, make: Callable[..., Array], *sources: "Weight") -> "Weight":
+        """`make` of the sources' values. `recipe` must tell this `make` from every other."""
+        return Weight(shape, digest(recipe, shape, sources), lambda: make(*(s.load() for s in sources)))
+
+    def reshape(self, *shape: int) -> "Weight":
+        return Weight.derive("reshape", shape, lambda values: values.reshape(shape), self)
+
+
+WeightSource = Weight | Accessor | Array
