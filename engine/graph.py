@@ -89,9 +89,7 @@ class Graph:
             require(len(inputs) == op.arity, f"it takes {op.arity} input(s), not {len(inputs)}")
         specs = [self[source].spec for source in inputs]
         if PICTURE in specs:
-            require(
-                isinstance(op, Crop | PictureResize | Dummy), "a picture must be cropped and resized first"
-            )
+            require(isinstance(op, Crop | PictureResize | Dummy), "a picture must be cropped and resized first")
         op = op.bind(*specs)
         spec = op.infer(*specs)
         if not (spec == PICTURE and isinstance(op, Input | Crop)):
@@ -99,12 +97,8 @@ class Graph:
         shapes = op.weight_shapes(*(source.shape for source in specs))
         for tensor in (spec, *map(Spec, shapes.values())):
             require(tensor.size <= MOST_ELEMENTS, f"{tensor} is over the limit of {MOST_ELEMENTS} elements")
-        require(
-            not (missing := shapes.keys() - given.keys()), f"missing weight: {', '.join(sorted(missing))}"
-        )
-        require(
-            not (surplus := given.keys() - shapes.keys()), f"unknown weight: {', '.join(sorted(surplus))}"
-        )
+        require(not (missing := shapes.keys() - given.keys()), f"missing weight: {', '.join(sorted(missing))}")
+        require(not (surplus := given.keys() - shapes.keys()), f"unknown weight: {', '.join(sorted(surplus))}")
         weights = {role: Weight.read(f"{name}.{role}", Spec(shapes[role]), given[role]) for role in shapes}
         return Node(name, op, inputs, spec, weights, (name,))
 
@@ -159,9 +153,7 @@ class Graph:
         graph = Graph(self.name, self)
         graph.accessors = list(self.accessors)
         for pattern in patterns:
-            nodes = [
-                self[n] for n in self.find(pattern) if not isinstance(self[n].op, Input | Identity | Crop)
-            ]
+            nodes = [self[n] for n in self.find(pattern) if not isinstance(self[n].op, Input | Identity | Crop)]
             require(nodes, f"{pattern!r} does no work that a Dummy could stand in for")
             graph.nodes |= {node.name: replace(node, op=Dummy(node.spec), weights={}) for node in nodes}
         return graph

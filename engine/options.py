@@ -31,12 +31,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.target not in TARGETS:
             raise TargetError(f"unknown target {self.target!r}: choose one of {', '.join(TARGETS)}")
-        if self.threads is not None and not (
-            isinstance(self.threads, int) and 1 <= self.threads <= MOST_THREADS
-        ):
-            raise TargetError(
-                f"threads must be a whole number from 1 to {MOST_THREADS}, not {self.threads!r}"
-            )
+        if self.threads is not None and not (isinstance(self.threads, int) and 1 <= self.threads <= MOST_THREADS):
+            raise TargetError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {self.threads!r}")
 
 
 def set_target_hint(hint: int) -> Options:

@@ -25,16 +25,12 @@ class Step:
     stage: str
 
     @classmethod
-    def of(
-        cls, graph: Graph, stages: dict[str, str], covers: Sequence[str], output: str, kernel: str
-    ) -> "Step":
+    def of(cls, graph: Graph, stages: dict[str, str], covers: Sequence[str], output: str, kernel: str) -> "Step":
         chief = graph[covers[0]]
         output = output if output in graph else covers[-1]
         flops = sum(map(graph.flops, covers))
         shape = graph[output].spec.shape
-        return cls(
-            chief.name, chief.op.type, tuple(covers[1:]), output, shape, kernel, flops, stages[chief.name]
-        )
+        return cls(chief.name, chief.op.type, tuple(covers[1:]), output, shape, kernel, flops, stages[chief.name])
 
 
 @dataclass(frozen=True)

@@ -53,9 +53,7 @@ class Session:
         self._preprocessed = self._past_the_picture()
         self._process = os.getpid()
         self._ran: tuple[Sequence[Step], Array] | None = None
-        self._plan: Plan | None = backend(self.options.target).build(
-            graph, self._kept, self.options, progress
-        )
+        self._plan: Plan | None = backend(self.options.target).build(graph, self._kept, self.options, progress)
         self.device = self._plan.device
 
     def compute(self, feeds: Mapping[str, Array], read: Iterable[str] | None = None) -> dict[str, Array]:
@@ -130,9 +128,7 @@ class Session:
     def _pass(self, feeds: Mapping[str, Array]) -> None:
         plan = self._open()
         if feeds.keys() != self._inputs and feeds.keys() != self._preprocessed:
-            raise InputError(
-                f"{self.graph.name} takes the inputs {sorted(self._inputs)}, not {sorted(feeds)}"
-            )
+            raise InputError(f"{self.graph.name} takes the inputs {sorted(self._inputs)}, not {sorted(feeds)}")
         for name, array in feeds.items():
             self.graph.nodes[name].spec.check(array, f"input {name!r}")
         self._ran = plan.run(feeds)

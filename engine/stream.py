@@ -19,9 +19,7 @@ class Stream:
     apart by the tensor's name (`conv1.weight`), or a function from that name to an array or an accessor.
     """
 
-    def __init__(
-        self, name: str = "graph", weights: Accessor | Callable[[str], WeightSource] | None = None
-    ) -> None:
+    def __init__(self, name: str = "graph", weights: Accessor | Callable[[str], WeightSource] | None = None) -> None:
         self.graph = Graph(name)
         self.tail = ""
         self._weights = weights
@@ -68,9 +66,7 @@ class Stream:
     def picture(self, framing: Framing, normalize: Normalize, accessor: Accessor | None = None) -> "Stream":
         """Start from an RGB picture of any size: the nodes `picture`, `crop`, `resize` and `normalize`."""
         self.add(Input(PICTURE), "picture").attach(accessor)
-        return (
-            self.add(Crop(framing), "crop").add(PictureResize(framing), "resize").add(normalize, "normalize")
-        )
+        return self.add(Crop(framing), "crop").add(PictureResize(framing), "resize").add(normalize, "normalize")
 
     def output(
         self, name: str = "output", accessor: Accessor | None = None, *, layout: Layout = Layout.NCHW

@@ -93,13 +93,11 @@ class Spec:
         if self == PICTURE:
             if array.ndim != 3 or array.shape[2] != 3 or array.dtype != np.uint8 or not array.size:
                 raise InputError(
-                    f"{name} must be RGB uint8 of shape (height, width, 3), "
-                    f"not {array.dtype} of shape {array.shape}"
+                    f"{name} must be RGB uint8 of shape (height, width, 3), not {array.dtype} of shape {array.shape}"
                 )
         elif array.shape != self.shape or array.dtype != self.dtype.storage:
             raise InputError(
-                f"{name} must be {self.dtype.storage} of shape {self.shape}, "
-                f"not {array.dtype} of shape {array.shape}"
+                f"{name} must be {self.dtype.storage} of shape {self.shape}, not {array.dtype} of shape {array.shape}"
             )
 
 
@@ -119,9 +117,7 @@ class Box(NamedTuple):
 class Tensor:
     """What an accessor is handed: it reads `array`, fills it in place, or assigns another to it."""
 
-    def __init__(
-        self, name: str, spec: Spec, layout: Layout = Layout.NCHW, array: Array | None = None
-    ) -> None:
+    def __init__(self, name: str, spec: Spec, layout: Layout = Layout.NCHW, array: Array | None = None) -> None:
         self.name = name
         self.spec = spec
         self.layout = layout

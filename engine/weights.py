@@ -55,9 +55,7 @@ class Weight:
         fingerprint = source.fingerprint(Tensor(name, spec))
         if fingerprint is None:
             return Weight.of(load())
-        return Weight(
-            spec.shape, digest(fingerprint, spec), cache(load) if spec.size <= _LARGEST_KEPT else load
-        )
+        return Weight(spec.shape, digest(fingerprint, spec), cache(load) if spec.size <= _LARGEST_KEPT else load)
 
     @staticmethod
     def derive(recipe: object, shape: Shape, make: Callable[..., Array], *sources: "Weight") -> "Weight":

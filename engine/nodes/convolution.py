@@ -68,9 +68,7 @@ class Convolution(Linear):
         grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
         y = np.zeros((shape[0], *grouped.shape[:2], shape[2] * shape[3]), x.dtype)
         for i, j, seen in taps(x, *self.sweeps, shape[2:], 0):
-            y += np.ascontiguousarray(grouped[..., i, j]) @ seen.reshape(
-                shape[0], self.groups, -1, y.shape[3]
-            )
+            y += np.ascontiguousarray(grouped[..., i, j]) @ seen.reshape(shape[0], self.groups, -1, y.shape[3])
         return y.reshape(shape)
 
 
@@ -110,9 +108,7 @@ class Deconvolution(Convolution):
         require(min(pair(self.output_padding)) >= 0, "output padding must not be negative")
         rows, columns = (
             sweep.reach(side) - sweep.before - sweep.after + extra
-            for sweep, side, extra in zip(
-                self.sweeps, (height, width), pair(self.output_padding), strict=True
-            )
+            for sweep, side, extra in zip(self.sweeps, (height, width), pair(self.output_padding), strict=True)
         )
         return rows, columns
 

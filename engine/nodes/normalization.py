@@ -101,6 +101,4 @@ class LayerNormalization(Op):
     def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
         x, axis = inputs[0], self.axis % inputs[0].ndim
         unit = (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + self.epsilon)
-        return np.asarray(
-            unit * _along(weights["weight"], axis, x.ndim) + _along(weights["bias"], axis, x.ndim)
-        )
+        return np.asarray(unit * _along(weights["weight"], axis, x.ndim) + _along(weights["bias"], axis, x.ndim))
