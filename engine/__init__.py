@@ -1,20 +1,18 @@
-"""NodeLens's graph engine."""
+"""NodeLens's graph engine: `load` a network, or build one with a `Stream`."""
 
+from engine.accessors import Prediction
 from engine.backends import devices
 from engine.errors import EngineError, GraphError, InputError, TargetError
 from engine.graph import Graph
-from engine.options import Options
+from engine.networks import DownloadError, Network, PreprocessingNeeded, Result, download, load
+from engine.options import Options, set_target_hint
+from engine.pictures import load_picture
 from engine.session import Session
 from engine.stream import Stream
+from engine.tensor import Accessor, Layout, permute_shape
 
 __all__ = [
-    "EngineError",
-    "Graph",
-    "GraphError",
-    "InputError",
-    "Options",
-    "Session",
-    "Stream",
-    "TargetError",
-    "devices",
-]
+    "Accessor", "DownloadError", "EngineError", "Graph", "GraphError", "InputError", "Layout", "Network", "Options",
+    "Prediction", "PreprocessingNeeded", "Result", "Session", "Stream", "TargetError", "devices", "download", "load",
+    "load_picture", "permute_shape", "set_target_hint",
+]  # fmt: skip

@@ -1,0 +1,84 @@
+"""What accessors share."""
+
+from pathlib import Path
+
+import numpy as np
+
+from engine.errors import InputError
+from engine.tensor import Accessor, Array, Layout, Tensor
+from engine.text import reason
+
+
+class Counted(Accessor):
+    """An accessor that serves `maximum` passes; 0 means no limit."""
+
+    def __init__(self, maximum: int = 1) -> None:
+        if maximum < 0:
+            raise InputError(f"the maximum must be 0 (no limit) or more, not {maximum}")
+        self.maximum = maximum
+        self.passes = 0
+
+    def reset(self) -> None:
+        self.passes = 0
+
+    @property
+    def spent(self) -> bool:
+        return 0 < self.maximum <= self.passes
+
+
+class Filler(Counted):
+    """Fills a tensor `maximum` times, then ends the run loop before it computes again."""
+
+    def fill(self, tensor: Tensor) -> None:
+        raise NotImplementedError
+
+    def access(self, tensor: Tensor) -> bool:
+        if self.spent:
+            return False
+        self.fill(tensor)
+        self.passes += 1
+        return True
+
+
+class Reader(Counted):
+    """Reads a tensor, and ends the run loop after the last of `maximum` passes."""
+
+    def read(self, tensor: Tensor) -> None:
+        raise NotImplementedError
+
+    def access(self, tensor: Tensor) -> bool:
+        self.read(tensor)
+        self.passes += 1
+        return not self.spent
+
+
+def stamp(path: Path) -> str:
+    """Changes whenever the file does, even if its size and modification time are put back."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"{path}: {reason(error)}") from None
+    return repr((str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+
+
+def open_npy(path: str | Path) -> Array:
+    """A read-only map of an `.npy` file, so that a wrong shape is refused unread. Nothing is unpickled."""
+    try:
+        return np.lib.format.open_memmap(path, "r")
+    except OSError as error:
+        raise InputError(f"{path}: {reason(error)}") from None
+    except Exception as error:  # NumPy's header parser raises errors of many types.
+        raise InputError(f"{path}: it is damaged, or not an .npy file of numbers ({reason(error)})") from None
+
+
+def arranged(values: Array, layout: Layout, tensor: Tensor, path: str | Path) -> Array:
+    """A file's values in the tensor's shape and layout. Leading sides of 1 may be missing or surplus."""
+    shape, given = tensor.spec.shape, values.shape
+    while values.ndim > len(shape) and len(values) == 1:
+        values = values[0, ...]
+    values = values.reshape((1,) * (len(shape) - values.ndim) + values.shape)
+    if layout is not tensor.layout and values.ndim > 2:
+        values = np.moveaxis(values, *((-1, -3) if layout is Layout.NHWC else (-3, -1)))
+    if values.shape != shape:
+        raise InputError(f"{path}: its shape is {given}, but {tensor.name} has shape {shape}")
+    return values

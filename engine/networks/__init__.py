@@ -1,0 +1,100 @@
+"""Networks by name, repository, folder or ONNX file."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from engine.accessors.preprocessors import Channels
+from engine.accessors.weights import get_weights_accessor
+from engine.errors import InputError
+from engine.labels import Labels
+from engine.networks import timm
+from engine.networks.catalogue import BUILT_IN, DEFAULT
+from engine.networks.hub import DownloadError
+from engine.networks.model import Model
+from engine.networks.network import Network, Result
+from engine.networks.preprocessing import PRESETS, InputSize, Overrides, PreprocessingNeeded
+from engine.networks.timm import download, is_downloaded
+from engine.options import Options, Progress, quiet
+
+__all__ = [
+    "BUILT_IN", "DEFAULT", "PRESETS", "DownloadError", "Model", "Network", "PreprocessingNeeded", "Result",
+    "describe", "download", "is_downloaded", "load",
+]  # fmt: skip
+
+
+def load(
+    network: str | Path = DEFAULT,
+    *,
+    target: str = "cpu",
+    device: str | int | None = None,
+    threads: int | None = None,
+    fast_math: bool = False,
+    labels: Labels | None = None,
+    data: str | Path | None = None,
+    enable_tuner: bool = False,
+    tuner_file: str | Path | None = None,
+    input_size: InputSize | None = None,
+    preprocess: str | None = None,
+    mean: Channels | None = None,
+    std: Channels | None = None,
+    bgr: bool | None = None,
+    crop: float | None = None,
+    dummies: Iterable[str] = (),
+    taps: Iterable[str] = (),
+    progress: Progress = quiet,
+) -> Network:
+    """A built-in name, a timm repository, a folder or an `.onnx` file, compiled for a device.
+
+    The keywords are the command's options. `dummies` names nodes, stages or patterns to replace with a Dummy;
+    `taps` names inner tensors to keep for `classify(read=...)`.
+    """
+    options = Options(target, device, threads, fast_math, enable_tuner, tuner_file)
+    model = describe(
+        network, labels=labels, data=data, input_size=input_size, dummies=dummies, progress=progress,
+        preprocess=preprocess, mean=mean, std=std, bgr=bgr, crop=crop,
+    )  # fmt: skip
+    return Network(model, options, taps=[taps] if isinstance(taps, str) else taps, progress=progress)
+
+
+def describe(
+    network: str | Path = DEFAULT,
+    *,
+    labels: Labels | None = None,
+    data: str | Path | None = None,
+    input_size: InputSize | None = None,
+    preprocess: str | None = None,
+    mean: Channels | None = None,
+    std: Channels | None = None,
+    bgr: bool | None = None,
+    crop: float | None = None,
+    dummies: Iterable[str] = (),
+    progress: Progress = quiet,
+) -> Model:
+    """The first half of `load`: the graph and its labels, with nothing compiled."""
+    name, path = os.fspath(network), Path(os.path.expanduser(network))  # noqa: PTH111 - never raises
+    overrides = Overrides(preprocess, mean, std, bgr, crop)
+    # A folder that happens to share a built-in name does not hide it; `./resnet18` is the folder.
+    local = not (isinstance(network, str) and name in BUILT_IN) and name != "" and os.path.exists(path)  # noqa: PTH110
+    if local and data is not None:
+        raise InputError(f"{name} has its own weights: --data goes with a built-in name or timm/NAME")
+    if local and not path.is_dir() and path.suffix.lower() != ".safetensors":
+        from engine.networks.imported import onnx_model
+
+        model = onnx_model(path, labels, input_size, overrides)
+    else:
+        if local:
+            config, weights = timm.from_folder(path if path.is_dir() else path.parent)
+            weights = weights if path.is_dir() else get_weights_accessor(path)
+            name = (path if path.is_dir() else path.parent).resolve().name
+        elif path.suffix.lower() in (".onnx", ".safetensors") or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+            raise InputError(f"{name}: there is no such file or folder") if name else timm.unknown(name)
+        elif data is not None:
+            config, weights = timm.from_data(name, Path(data))
+        else:
+            config, weights = timm.from_hub(name, progress)
+        model = timm.timm_model(name, config, weights, labels, input_size, overrides)
+    patterns = [dummies] if isinstance(dummies, str) else list(dummies)
+    return replace(model, graph=model.graph.with_dummies(patterns)) if patterns else model

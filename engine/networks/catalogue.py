@@ -1,0 +1,33 @@
+"""The built-in networks."""
+
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    name: str
+    repository: str
+    gmac: float
+    megabytes: int
+    crop: float
+    """The repository's `crop_pct`, for weights that come through `data` with no `config.json`."""
+
+
+BUILT_IN = {
+    entry.name: entry
+    for entry in (
+        Entry("mobilenetv3_large_100", "timm/mobilenetv3_large_100.ra_in1k", 0.22, 22, 0.875),
+        Entry("mobilenetv3_small_100", "timm/mobilenetv3_small_100.lamb_in1k", 0.06, 10, 0.875),
+        Entry("mobilenetv2_100", "timm/mobilenetv2_100.ra_in1k", 0.30, 14, 0.875),
+        Entry("efficientnet_b0", "timm/efficientnet_b0.ra_in1k", 0.39, 21, 0.875),
+        Entry("resnet18", "timm/resnet18.a1_in1k", 1.81, 47, 0.95),
+        Entry("resnet50", "timm/resnet50.a1_in1k", 4.09, 102, 0.95),
+        Entry("resnext50_32x4d", "timm/resnext50_32x4d.a1h_in1k", 4.23, 100, 0.95),
+    )
+}
+DEFAULT = "mobilenetv3_large_100"
+
+
+def repository_of(network: str) -> str:
+    """The repository of a built-in name, with or without `timm/`. Any other name is a repository already."""
+    entry = BUILT_IN.get(network.removeprefix("timm/"))
+    return entry.repository if entry else network

@@ -1,0 +1,137 @@
+"""A network that is ready to run on a device."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from engine.accessors.inputs import ArrayAccessor
+from engine.accessors.outputs import Prediction, TopNPredictionsAccessor
+from engine.errors import EngineError, InputError
+from engine.graph import Graph
+from engine.networks.model import Model
+from engine.options import Options, Progress, quiet
+from engine.pictures import load_picture
+from engine.profile import RunProfile
+from engine.session import Session
+from engine.tensor import PICTURE, Array, Box, Tensor
+
+
+@dataclass(eq=False)
+class Result:
+    """What one picture gave. Its arrays belong to the caller."""
+
+    top: list[Prediction]
+    """The best five classes, best first."""
+    profile: RunProfile
+    probabilities: Array
+    """Of every class."""
+    crop: Box
+    """The part of the picture that the network saw."""
+    meaningless: bool
+    """Whether a Dummy stood in for real work."""
+    tensors: dict[str, Array]
+    """Those that were asked for in `read`."""
+
+
+class Network:
+    """Threads may share it: their runs take turns. `taps` names inner tensors that `classify` can then `read`."""
+
+    def __init__(
+        self, model: Model, options: Options | None = None, *, taps: Iterable[str] = (), progress: Progress = quiet
+    ) -> None:
+        self.model = model
+        self.name, self.labels, self.framing = model.name, model.labels, model.framing
+        self.input_name, self.logits_name, self.features = model.input_name, model.logits_name, model.features
+        self.graph = Graph(model.graph.name, model.graph)
+        self.meaningless = self.graph.meaningless
+        self._frame = ArrayAccessor()
+        self._top = TopNPredictionsAccessor(model.labels)
+        if model.framing is not None:
+            self.graph.attach(self.graph.inputs[0].name, self._frame)
+        if model.probabilities_name is not None:
+            self.graph.attach(model.probabilities_name, self._top)
+        kept = [*model.outputs, model.logits_name, *([model.features] if model.features else []), *taps]
+        self.session = Session(self.graph, options, taps=kept, progress=progress)
+        self.device = self.session.device
+        self._box = (0, 0), Box(0, 0, 0, 0)
+
+    def run(self, *inputs: Array | Mapping[str, Array]) -> Any:
+        """Preprocessed float32 NCHW in, (1, classes) out, before softmax.
+
+        An ONNX file takes and returns what it declares: several inputs in order or by name, and a list for
+        several outputs. The run's times are in `session.profile`.
+        """
+        outputs = self.model.outputs
+        results = self.session.compute(self._feeds(inputs), outputs)
+        return results[outputs[0]] if len(outputs) == 1 else [results[name] for name in outputs]
+
+    def classify(self, picture: str | Path | Array, read: Iterable[str] = ()) -> Result:
+        """A picture file, or an RGB uint8 array of shape (height, width, 3) and any size."""
+        framing = self.framing
+        if framing is None:
+            raise self._refusal()
+        frame = load_picture(picture) if isinstance(picture, str | PathLike) else picture
+        PICTURE.check(frame, "the picture")
+        with self.session._turn():
+            self._frame.array = frame
+            try:
+                self.session.run()
+            finally:
+                self._frame.array = None
+            if self._box[0] != (size := (frame.shape[0], frame.shape[1])):
+                self._box = size, framing.box(*size)
+            return self._result(self._box[1], read)
+
+    def classify_tensor(self, x: Array, read: Iterable[str] = ()) -> Result:
+        """Like `classify`, for an input that is preprocessed as `run` takes it."""
+        name = self.model.probabilities_name
+        if name is None:
+            raise self._refusal()
+        with self.session._turn():
+            scores = self.session.compute(self._feeds((x,)), (name,))[name]
+            self._top.access(Tensor(name, self.graph[name].spec, array=scores))
+            width, height = (self.framing.width, self.framing.height) if self.framing else (0, 0)
+            return self._result(Box(0, 0, width, height), read)
+
+    def close(self) -> None:
+        """Stop the workers and free the memory."""
+        self.session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Network {self.name} on {self.device}>"
+
+    def _feeds(self, given: tuple[Array | Mapping[str, Array], ...]) -> dict[str, Array]:
+        model = self.model
+        named: Mapping[str, Any]
+        if len(given) == 1 and isinstance(given[0], Mapping):
+            named = given[0]
+        else:
+            named = dict(zip(model.inputs, given, strict=True)) if len(given) == len(model.inputs) else {}
+        if named.keys() != model.inputs.keys():
+            raise InputError(f"{self.name} takes {', '.join(f'{n} ({spec})' for n, spec in model.inputs.items())}")
+        if model.framing is None:
+            return dict(named)
+        ((name, x),) = named.items()
+        model.inputs[name].check(x, name)
+        return {model.input_name: model.adapt(x) if model.adapt else x}
+
+    def _result(self, crop: Box, read: Iterable[str]) -> Result:
+        top, session = self._top.batch[0], self.session
+        if top[0].score != top[0].score and not self.meaningless:
+            raise InputError(f"{self.name} gave scores that are not numbers: its input or weights hold NaN or infinity")
+        assert session.profile is not None
+        tensors = {name: session.read(name) for name in read}
+        return Result(top, session.profile, self._top.scores[0], crop, self.meaningless, tensors)
+
+    def _refusal(self) -> EngineError:
+        refusal = self.model.refusal
+        assert refusal is not None
+        return type(refusal)(*refusal.args)

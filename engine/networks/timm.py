@@ -1,0 +1,143 @@
+"""Checkpoints in timm's form, for the plain depths and widths of the built-in families."""
+
+from pathlib import Path
+
+from engine.accessors.weights import WeightsAccessor, get_weights_accessor
+from engine.errors import EngineError, GraphError, InputError
+from engine.labels import Labels, class_names
+from engine.networks import hub, mobile, resnet
+from engine.networks.catalogue import BUILT_IN, repository_of
+from engine.networks.model import Model, last_feature_map
+from engine.networks.preprocessing import PRESETS, Config, InputSize, Overrides, PreprocessingNeeded, sides
+from engine.nodes import Softmax
+from engine.options import Progress, quiet
+from engine.stream import Stream
+
+ARCHITECTURES: dict[str, resnet.ResNet | mobile.MobileNet] = {**resnet.ARCHITECTURES, **mobile.ARCHITECTURES}
+
+
+def is_downloaded(network: str) -> bool:
+    """Whether a built-in name or a repository loads with no connection."""
+    return hub.present(repository_of(network)) is not None
+
+
+def download(network: str, progress: Progress = quiet) -> Path:
+    """Fetch a built-in name or a repository for offline use, mending a damaged copy. Returns its folder."""
+    repository = repository_of(network)
+    if "/" not in repository:
+        raise unknown(network)
+    if folder := hub.present(repository):
+        damaged = [name for name in (hub.CONFIG, hub.WEIGHTS) if not hub.intact(folder / name)]
+        if not damaged:
+            return folder
+    elif repository.startswith("timm/"):
+        _architecture(repository.removeprefix("timm/").partition(".")[0], (), repository)
+    again = folder is not None
+    config = Config.within(hub.fetch(repository, hub.CONFIG, progress, again=again).parent) or Config()
+    _architecture(config.architecture, config.changes, repository)
+    return hub.fetch(repository, hub.WEIGHTS, progress, again=again).parent
+
+
+def unknown(network: str) -> InputError:
+    return InputError(
+        f"unknown network {network!r}: choose one of {', '.join(BUILT_IN)}, "
+        "or give timm/NAME, a folder with config.json and model.safetensors, or an .onnx file"
+    )
+
+
+def from_hub(network: str, progress: Progress) -> tuple[Config, WeightsAccessor]:
+    if folder := hub.present(repository_of(network)):
+        try:
+            return from_folder(folder)
+        except InputError:
+            pass  # `download` mends a damaged copy.
+    return from_folder(download(network, progress))
+
+
+def from_folder(folder: Path) -> tuple[Config, WeightsAccessor]:
+    config = Config.within(folder)
+    if config is None:
+        raise InputError(f"{folder} has no config.json: for bare weights, name the network and give them with --data")
+    _architecture(config.architecture, config.changes, str(folder))
+    return config, get_weights_accessor(folder)
+
+
+def from_data(network: str, data: Path) -> tuple[Config, WeightsAccessor]:
+    """The user's weights for a named architecture. No connection is made."""
+    data = data / network if (data / network).is_dir() else data
+    weights = get_weights_accessor(data)
+    name = network.rpartition("/")[2].partition(".")[0]
+    _architecture(name, (), network)
+    config = Config.within(data if data.is_dir() else data.parent) or Config()
+    if config.architecture and config.architecture.partition(".")[0] != name:
+        raise InputError(f"{data} holds weights for {config.architecture}, not {name}: give it as --network instead")
+    defaults = Config(name)
+    if folder := hub.present(repository_of(network)):
+        defaults = Config.within(folder) or defaults
+    elif (entry := BUILT_IN.get(name)) and entry.repository == repository_of(network):
+        defaults = Config(name, (224, 224), PRESETS["imagenet"]._replace(crop=entry.crop))
+    return config.filled(defaults), weights
+
+
+def timm_model(
+    name: str,
+    config: Config,
+    weights: WeightsAccessor,
+    labels: Labels | None,
+    input_size: InputSize | None,
+    overrides: Overrides,
+) -> Model:
+    architecture = _architecture(config.architecture, config.changes, name)
+    preprocessing = overrides.apply(config.preprocessing)
+    if preprocessing is None:
+        raise PreprocessingNeeded(
+            f"{name}: no config.json states its mean and std: give --preprocess imagenet, or another"
+        )
+    framing, normalize = preprocessing.stage(*sides(input_size if input_size is not None else config.size or 224))
+    logits = architecture.classifier
+    s = Stream(name, weights).picture(framing, normalize).stage("preprocess")
+    try:
+        classes = (1, *weights.shape(f"{logits}.bias"))[-1]
+        architecture.build(s, classes)
+    except (GraphError, InputError) as error:
+        raise GraphError(f"cannot build {config.architecture}: {error}") from None
+    s.add(Softmax(), "softmax").stage("head").output("probabilities")
+    used = {f"{node.name}.{role}" for node in s.graph for role in node.weights}
+    # A deeper network, or one with attention, has every weight of the plain one and would run wrongly.
+    if surplus := sorted(n for n in weights.names if n not in used and n.endswith((".weight", ".bias"))):
+        raise GraphError(f"{weights.path} is not a plain {config.architecture}: that has no weight {surplus[0]}")
+    return Model(
+        name,
+        s.graph,
+        inputs={"input": s.graph["normalize"].spec},
+        outputs=(logits,),
+        input_name="normalize",
+        logits_name=logits,
+        probabilities_name="probabilities",
+        features=last_feature_map(s.graph, logits),
+        labels=class_names(config.labels_for(classes) if labels is None else labels, classes),
+        framing=framing,
+    )
+
+
+def _architecture(name: str | None, changes: tuple[str, ...], source: str) -> resnet.ResNet | mobile.MobileNet:
+    if name is None:
+        raise InputError(f"{source}: its config.json names no timm architecture. Export the network to ONNX instead")
+    found = ARCHITECTURES.get(name.partition(".")[0])
+    if found is not None and not changes:
+        return found
+    origin = f"local-dir:{source}" if Path(source).is_dir() else f"hf-hub:{source}" if "/" in source else source
+    recipe = (
+        f"import timm, torch; m = timm.create_model({origin!r}, pretrained=True).eval(); "
+        "torch.onnx.export(m, (torch.zeros(1, *m.pretrained_cfg['input_size']),), 'model.onnx'); "
+        "timm.models._hub.save_config_for_hf(m, __import__('pathlib').Path('config.json'))"
+    )
+    what = f"{name} with {', '.join(changes)}" if found else name
+    raise UnknownArchitecture(
+        f"{source}: {what} is not built in. Export it to ONNX with this line, then use --network model.onnx:\n"
+        f'python -c "{recipe}"'
+    )
+
+
+class UnknownArchitecture(EngineError):
+    """A checkpoint outside the built-in families."""

@@ -1,0 +1,185 @@
+"""The one picture loader: a file of any common format, known by its content, as upright 8-bit RGB."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+
+from engine.errors import InputError
+from engine.tensor import Array
+from engine.text import reason
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MOST_PIXELS = 300_000_000
+SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .ppm .pgm .pbm .pnm .bmp .tif .tiff .gif .webp .avif .heic .heif .hif".split()  # noqa: SIM905
+)
+"""For finding pictures in a folder. The loader itself ignores names."""
+
+# Pillow's first five plug-ins come first, because looking for any other imports all forty.
+_FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
+_STRIP_PIXELS = 2**20
+_MOST_PIXELS_AHEAD = 25_000_000
+_ORIENTATION, _BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 274, 258, 262, 339
+
+
+class _TooLarge(InputError):
+    pass
+
+
+def load_picture(path: str | Path, most_pixels: int = MOST_PIXELS) -> Array:
+    """RGB uint8 of shape (height, width, 3), upright, with transparency on white. Of several pages, the first."""
+    from PIL import Image
+
+    # Pillow's own limit, which is process-wide, would refuse a 200-megapixel phone photo.
+    if Image.MAX_IMAGE_PIXELS is not None:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+    try:
+        with Path(path).open("rb") as file:
+            return _decode(file if file.seekable() else io.BytesIO(file.read()), most_pixels)
+    except (_TooLarge, Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise _TooLarge(f"{path}: the picture is too large: the limit is {most_pixels / 1e6:g} megapixels") from None
+    except MemoryError:
+        raise InputError(f"{path}: there is not enough memory to decode it") from None
+    except Exception as error:  # Decoders raise errors of many types on damaged data.
+        plain = isinstance(error, InputError) or getattr(error, "filename", None) is not None
+        cause = reason(error) if plain else f"the picture is truncated or damaged ({reason(error).strip()})"
+        raise InputError(f"{path}: {cause}") from None
+
+
+def load_pictures(paths: Iterable[str | Path]) -> Iterator[Array | InputError]:
+    """Each picture, or why it cannot be read, in order. Threads decode a few ahead while the caller works."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    def attempt(path: str | Path, most_pixels: int) -> Array | InputError:
+        try:
+            return load_picture(path, most_pixels)
+        except InputError as error:
+            return type(error)(str(error))  # A traceback would keep the decoder's memory alive.
+
+    def oldest() -> Array | InputError:
+        path, future = pending.popleft()
+        # Huge pictures wait for their turn, so that several are never decoded at once.
+        return attempt(path, MOST_PIXELS) if isinstance(future.result(), _TooLarge) else future.result()
+
+    workers = min(4, max(1, (os.cpu_count() or 1) // 2))
+    pending: deque[tuple[str | Path, Future[Array | InputError]]] = deque()
+    pool = ThreadPoolExecutor(workers, "decode")
+    try:
+        for path in paths:
+            pending.append((path, pool.submit(attempt, path, _MOST_PIXELS_AHEAD)))
+            if len(pending) > workers + 1:
+                yield oldest()
+        while pending:
+            yield oldest()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _decode(file: BinaryIO, most_pixels: int) -> Array:
+    image = _open(file)
+    if image.width * image.height > most_pixels:
+        raise _TooLarge
+    if image.format == "PNG":
+        image.verify()  # Decoding alone checks no checksum of the pixels.
+        image = _open(file)
+    image.load()
+    if image.format in ("JPEG", "MPO"):
+        _check_scan(image, file)
+    # Read after `load`, by when the TIFF and HEIF plug-ins have turned the picture and cleared the tag.
+    picture, stored = _upright(image.height, image.width, _orientation(image))
+    rows = max(1, _STRIP_PIXELS // image.width)
+    white = _white(image)
+    for top in range(0, image.height, rows):  # By strips, so that a huge picture is not held four times over.
+        strip = image.crop((0, top, image.width, min(top + rows, image.height))) if rows < image.height else image
+        stored[top : top + rows] = _rgb(strip) if white is None else _scaled(strip, *white)
+    return picture
+
+
+def _open(file: BinaryIO) -> "Image":
+    from PIL import Image, UnidentifiedImageError
+
+    file.seek(0)
+    start = file.read(64)
+    if not start:
+        raise InputError("the file is empty")
+    formats: tuple[str, ...] = _FORMATS
+    if start[4:8] == b"ftyp" and b"avif" not in start and b"avis" not in start:
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        formats = ("HEIF",)
+    try:
+        return Image.open(file, formats=formats)
+    except UnidentifiedImageError:
+        if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+            raise InputError("it is a web page, not a picture") from None
+        raise InputError(
+            "it is damaged, or not a picture in JPEG, PNG, PPM, BMP, TIFF, GIF, WebP, AVIF or HEIC format"
+        ) from None
+
+
+def _check_scan(image: "Image", file: BinaryIO) -> None:
+    """Refuse a JPEG whose data stops early at an end marker, which libjpeg silently completes in mid-grey."""
+    corner = (image.width - 1, image.height - 1)
+    if not np.isin(image.getpixel(corner), (127, 128)).all():  # type: ignore[arg-type]
+        return
+    # A whole picture ignores further data before its end marker; one that is short decodes it as pixels.
+    file.seek(0)
+    data = file.read()
+    end = data.rfind(b"\xff\xd9")
+    longer = _open(io.BytesIO(data[:end] + bytes(range(1, 255)) + data[end:]))
+    if not all(np.array_equal(a, b) for a, b in zip(longer.histogram(), image.histogram(), strict=True)):
+        raise OSError("its data ends before its last row")
+
+
+def _orientation(image: "Image") -> object:
+    try:
+        return image.getexif().get(_ORIENTATION)
+    except (SyntaxError, ValueError, OSError):
+        return None  # Unreadable metadata beside whole pixels: viewers show these as stored.
+
+
+def _upright(height: int, width: int, orientation: object) -> tuple[Array, Array]:
+    """An empty upright picture, and the view of it that lies as the file's pixels do."""
+    turned = orientation in (5, 6, 7, 8)
+    picture = np.empty((width, height, 3) if turned else (height, width, 3), np.uint8)
+    stored = picture.swapaxes(0, 1) if turned else picture
+    return picture, stored[:: -1 if orientation in (3, 4, 6, 7) else 1, :: -1 if orientation in (2, 3, 7, 8) else 1]
+
+
+def _white(image: "Image") -> tuple[float, bool] | None:
+    """For grey of more than 8 bits: the largest level, and whether it stands for black."""
+    if image.mode[0] not in "IF":
+        return None
+    tags = getattr(image, "tag_v2", {})
+    bits, inverted = tags.get(_BITS_PER_SAMPLE, (16,))[0], tags.get(_PHOTOMETRIC) == 0
+    if image.mode != "F" and bits <= 16:
+        return 2 ** (bits - (tags.get(_SAMPLE_FORMAT) == (2,))) - 1, inverted
+    # Floats and 32-bit integers state no range: take the smallest usual one that holds the picture.
+    levels = np.asarray(image)
+    if not np.isfinite(levels).all():
+        raise InputError("some of its pixels are not numbers")
+    peak = float(levels.view(np.uint32).max() if image.mode == "I" and levels.min() < 0 else levels.max())
+    return next((top for top in (1, 255, 2**16 - 1, 2**31 - 1, 2**32 - 1) if peak <= top * 1.25), peak), inverted
+
+
+def _scaled(image: "Image", top: float, inverted: bool) -> Array:
+    levels = np.asarray(image)
+    grey = np.rint((levels.view(np.uint32) if top == 2**32 - 1 else levels) * (255 / top)).clip(0, 255)
+    grey = np.where(levels == image.info.get("transparency", np.nan), 255, 255 - grey if inverted else grey)
+    return grey[..., None]
+
+
+def _rgb(image: "Image") -> Array:
+    from PIL import Image
+
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
