@@ -1,0 +1,117 @@
+"""The work that is done in the engine's process."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+import engine
+from app.messages import Answer, NodeInfo, Outline, Request, TensorView
+from app.setup import Setup
+from engine.accessors import Prediction
+from engine.backends.base import Device
+from engine.errors import GraphError
+from engine.graph import Node
+from engine.inspection import Comparison, GradCam, compare
+from engine.networks import PRESETS
+from engine.nodes import Identity, Input, Normalize
+from engine.options import Progress
+from engine.tensor import PICTURE, Array, Box
+
+INPUT = "normalize"
+"""The tensor that a network sees, in every graph that starts from a picture."""
+
+
+class Analyst:
+    """Holds one network, and the picture that it last saw, so that a still is sent only once."""
+
+    _network: engine.Network
+    _kept: set[str | None]
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._picture: Array = np.full((64, 64, 3), 128, np.uint8)
+        self._grad_cam: GradCam | None = None
+
+    def devices(self) -> list[Device]:
+        return engine.devices()
+
+    def load(self, setup: Setup) -> Outline:
+        """Also runs once, so that a network that cannot classify is refused before it replaces one that can."""
+        try:
+            network = self._open(replace(setup, taps=(INPUT, *setup.taps)))
+        except GraphError:
+            # A graph with no picture has no such tensor, and knows better than this error why not.
+            model = engine.networks.describe(setup.network, **setup.preparation)
+            if model.refusal is not None:
+                raise model.refusal from None
+            raise
+        steps = network.classify(self._picture).profile.steps
+        self._network, self._kept = network, {INPUT, network.features, *setup.taps}
+        nodes = {node.name: _info(node) for node in network.graph}
+        return Outline(
+            network.name, network.device, network.labels, nodes, steps, network.features, INPUT, network.meaningless
+        )
+
+    def classify(self, picture: Array | None, request: Request) -> Answer:
+        """With no picture, the last one again."""
+        network = self._network
+        pixels = self._picture = self._picture if picture is None else picture
+        left, top, right, bottom = request.region or (0, 0, pixels.shape[1], pixels.shape[0])
+        shown = request.tensor if request.tensor in self._kept else None
+        features = network.features if request.heat is not None else None
+        result = network.classify(pixels[top:bottom, left:right], {name for name in (shown, features) if name})
+        heat, problem = None, None
+        if request.heat is not None:
+            try:
+                self._grad_cam = self._grad_cam or GradCam(network.graph, features, network.logits_name)
+                heat = self._grad_cam(result.tensors[str(features)], request.heat)
+            except GraphError as error:
+                problem = str(error)
+        crop = Box(*(edge + shift for edge, shift in zip(result.crop, (left, top) * 2, strict=True)))
+        view = None if shown is None else _view(network.graph[shown], result.tensors[shown])
+        profile = result.profile
+        return Answer(result.top, result.probabilities, crop, profile.ms, profile.total_ms, heat, problem, view)
+
+    def glance(self, picture: Array | str) -> list[Prediction]:
+        """The top five of another picture."""
+        return self._network.classify(picture).top
+
+    def compare(self, first: Setup, second: Setup, picture: Array) -> Comparison:
+        with self._open(first) as one, self._open(second) as other:
+            return compare(one, other, picture, progress=self._progress)
+
+    def preview(self, setup: Setup, picture: Array) -> dict[str, list[Prediction]]:
+        """What each usual preprocessing makes of the picture. One that overflows the network gives nothing."""
+        previews: dict[str, list[Prediction]] = {}
+        for name in PRESETS:
+            previews[name] = []
+            with self._open(setup.prepared(preprocess=name)) as network, suppress(engine.InputError):
+                previews[name] = network.classify(picture).top
+        return previews
+
+    def _open(self, setup: Setup) -> engine.Network:
+        return engine.load(**setup.keywords(), progress=self._progress)
+
+
+def _info(node: Node) -> NodeInfo:
+    shape = () if node.spec == PICTURE else node.spec.shape
+    return NodeInfo(node.op.type, node.inputs, shape, isinstance(node.op, Identity | Input))
+
+
+def _view(node: Node, values: Array) -> TensorView:
+    if values.ndim == 4 and values.shape[2] * values.shape[3] > 1:
+        maps = values.reshape(-1, *values.shape[2:])
+    else:  # A vector is drawn as one map, in rows.
+        width = max(side for side in range(1, int(values.size**0.5) + 1) if values.size % side == 0)
+        maps = values.reshape(1, width, -1)
+    maps = maps.astype(np.float32, copy=False)
+    low, high = maps.min((1, 2), keepdims=True), maps.max((1, 2), keepdims=True)
+    with np.errstate(all="ignore"):
+        statistics = np.stack([low.ravel(), maps.mean((1, 2)), high.ravel()], 1)
+        levels = ((maps - low) * np.where(high > low, 255 / (high - low), 0) + 0.5).astype(np.uint8)
+    picture = None
+    if isinstance(node.op, Normalize):
+        rgb = maps[:: -1 if node.op.bgr else 1].transpose(1, 2, 0) / node.op.scale + node.op.mean
+        picture = np.ascontiguousarray(np.rint(rgb).clip(0, 255), np.uint8)
+    return TensorView(node.name, values.shape, statistics, levels, picture)

@@ -1,0 +1,42 @@
+"""Colours that mean the same in the window and in exported pictures."""
+
+import numpy as np
+
+from engine.tensor import Array
+
+ACCENT = "#4c9aff"
+WARNING = "#f5b544"
+
+_FAMILIES = {
+    "#4c9aff": ("Convolution", "Deconvolution"),
+    "#35c4a8": ("DepthwiseConvolution",),
+    "#b48cff": ("FullyConnected",),
+    "#f5b544": ("Pooling", "Mean"),
+    "#f27e9d": ("Activation", "Eltwise", "Softmax"),
+    "#a3cf5a": ("BatchNormalization", "LayerNormalization", "Normalization", "Scale"),
+    "#ff8f57": ("Crop", "Resize", "Normalize"),
+}
+_BY_TYPE = {kind: colour for colour, kinds in _FAMILIES.items() for kind in kinds}
+
+# Dark to light without a dip, so that the order survives colour blindness and grey print.
+_RAMP = np.array([(12, 8, 40), (84, 22, 120), (184, 52, 96), (244, 130, 32), (252, 240, 140)])
+
+
+def of_type(kind: str) -> str:
+    """The colour of a node's type."""
+    return _BY_TYPE.get(kind, "#98a2b3")
+
+
+def ramp(values: Array) -> Array:
+    """Values from 0 to 1 as RGB, on a new last axis."""
+    stops = np.linspace(0, 1, len(_RAMP))
+    table = np.stack([np.interp(np.linspace(0, 1, 256), stops, channel) for channel in _RAMP.T], -1).astype(np.uint8)
+    return np.asarray(table[(np.nan_to_num(values).clip(0, 1) * 255).astype(np.uint8)])
+
+
+def heat_layer(heat: Array) -> Array:
+    """A heat map as RGBA to stretch over the crop. Cold places darken the picture; hot ones glow and show it."""
+    from PIL import Image
+
+    smooth = np.asarray(Image.fromarray(heat).resize((112, 112), Image.Resampling.BICUBIC)).clip(0, 1)
+    return np.dstack([ramp(smooth), (175 - 55 * smooth).astype(np.uint8)])

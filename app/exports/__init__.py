@@ -1,0 +1,26 @@
+"""Results as files, for the window and the commands alike. A file's suffix chooses its format."""
+
+from app.exports.destination import ExportError, check_destination
+from app.exports.tables import (
+    PREDICTION_SUFFIXES,
+    PROFILE_SUFFIXES,
+    comparison_record,
+    error_record,
+    prediction_record,
+    profile_record,
+    write_predictions,
+    write_profile,
+)
+
+__all__ = [
+    "PREDICTION_SUFFIXES",
+    "PROFILE_SUFFIXES",
+    "ExportError",
+    "check_destination",
+    "comparison_record",
+    "error_record",
+    "prediction_record",
+    "profile_record",
+    "write_predictions",
+    "write_profile",
+]

@@ -1,0 +1,95 @@
+"""What the window and the engine's process say to each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from engine.accessors import Prediction
+from engine.profile import Step
+from engine.tensor import Array, Box, Shape
+
+Region = tuple[int, int, int, int]
+"""Left, top, right and bottom, in a frame's pixels."""
+
+
+class NodeInfo(NamedTuple):
+    type: str
+    inputs: tuple[str, ...]
+    shape: Shape
+    """Empty for a picture, whose size is known only at run time."""
+    marker: bool
+    """An edge or a mark, which does no work."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """What stays the same from frame to frame of a loaded network."""
+
+    name: str
+    device: str
+    labels: Sequence[str]
+    nodes: dict[str, NodeInfo]
+    steps: Sequence[Step]
+    features: str | None
+    input_name: str
+    meaningless: bool
+
+    @cached_property
+    def step_of(self) -> dict[str, int]:
+        """For each node that does work, the place of the step that does it."""
+        fused = {name: place for place, step in enumerate(self.steps) for name in step.fused}
+        return fused | {step.name: place for place, step in enumerate(self.steps)}
+
+    def edges(self) -> list[set[int]]:
+        """For each step, the steps whose results it reads."""
+        makers: dict[str, set[int]] = {}
+        edges: list[set[int]] = [set() for _ in self.steps]
+        for name, node in self.nodes.items():
+            makers[name] = set().union(*(makers[source] for source in node.inputs))
+            if (place := self.step_of.get(name)) is not None:
+                edges[place] |= {maker for maker in makers[name] if maker < place}
+                makers[name] = {place}
+        return edges
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is wanted of each frame besides the top five."""
+
+    region: Region | None = None
+    heat: int | None = None
+    """The class whose heat map is wanted."""
+    tensor: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class TensorView:
+    """A tensor, ready to be drawn."""
+
+    name: str
+    shape: Shape
+    statistics: Array
+    """Minimum, mean and maximum: a row for each channel."""
+    levels: Array
+    """Channels by rows by columns, each channel from its minimum at 0 to its maximum at 255."""
+    picture: Array | None = None
+    """For the network's input: the RGB pixels that it stands for."""
+
+    @property
+    def summary(self) -> tuple[float, float, float]:
+        low, mean, high = self.statistics.T
+        return float(low.min()), float(mean.mean()), float(high.max())
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    top: list[Prediction]
+    probabilities: Array
+    crop: Box
+    """In the whole frame's pixels."""
+    ms: Array
+    total_ms: float
+    heat: Array | None = None
+    heat_problem: str | None = None
+    tensor: TensorView | None = None

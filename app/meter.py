@@ -1,0 +1,65 @@
+"""Frame rates and latency, as they reached the screen."""
+
+from collections import deque
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from app.pipeline import Result
+from app.sources.base import Frame
+
+PARTS = ("Capture", "Preprocess", "Network", "Drawing")
+_WINDOW = 2.0
+"""Seconds over which the live figures are taken."""
+
+
+class Sample(NamedTuple):
+    time: float
+    latency_ms: float
+    parts: tuple[float, float, float, float]
+    """Milliseconds in each of `PARTS`."""
+
+
+class Meter:
+    """A frame counts as drawn, and as classified, when it or its answer is first painted."""
+
+    def __init__(self) -> None:
+        self.samples: deque[Sample] = deque(maxlen=240)
+        self.first: float | None = None
+        """When the first prediction was painted. The totals count what came after."""
+        self.drawn = self.classified = 0
+        self.latencies: deque[float] = deque(maxlen=200_000)
+        self._draws: deque[float] = deque(maxlen=240)
+        self._frame = self._answered = 0.0
+        self._result: object = None
+        self._drawing_ms = 0.0
+
+    def painted(self, frame: Frame, result: Result | None, drawing_ms: float) -> None:
+        now = perf_counter()
+        self._drawing_ms = drawing_ms + (self._drawing_ms if frame.captured == self._frame else 0)
+        if frame.captured != self._frame:
+            self._frame = frame.captured
+            self._draws.append(now)
+            self.drawn += self.first is not None
+        if result is None or result.answer is self._result:
+            return
+        self._result, answer, outline = result.answer, result.answer, result.loaded.outline
+        preprocess = float(answer.ms[: outline.step_of.get(outline.input_name, -1) + 1].sum())
+        parts = result.frame.capture_ms, preprocess, answer.total_ms - preprocess, self._drawing_ms
+        self.samples.append(Sample(now, (now - result.since) * 1e3, parts))
+        self.latencies.append(self.samples[-1].latency_ms)
+        self.classified += self.first is not None and result.frame.captured != self._answered
+        self._answered = result.frame.captured
+        self.first = self.first or now
+
+    def rates(self) -> tuple[float, float, float]:
+        """Frames drawn a second, frames classified a second, and median latency, of late."""
+        start = perf_counter() - _WINDOW
+        recent = [sample for sample in self.samples if sample.time > start] or list(self.samples)[-2:]
+        latency = float(np.median([sample.latency_ms for sample in recent])) if recent else 0.0
+        return _rate([time for time in self._draws if time > start]), _rate([sample.time for sample in recent]), latency
+
+
+def _rate(times: list[float]) -> float:
+    return (len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 and times[-1] > times[0] else 0.0

@@ -1,0 +1,67 @@
+"""A set-up: which network, and where and how it runs."""
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from engine.networks import BUILT_IN, DEFAULT
+
+_PREPARATION = ("labels", "data", "input_size", "preprocess", "mean", "std", "bgr", "crop")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The keywords of `engine.load`. `preparation` holds those that belong to this network alone."""
+
+    network: str = DEFAULT
+    target: str = "cpu"
+    device: str | int | None = None
+    threads: int | None = None
+    fast_math: bool = False
+    enable_tuner: bool = False
+    tuner_file: str | Path | None = None
+    dummies: tuple[str, ...] = ()
+    taps: tuple[str, ...] = ()
+    preparation: dict[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(keywords: dict[str, Any]) -> "Setup":
+        given = {name: value for name, value in keywords.items() if value is not None}
+        preparation = {name: given.pop(name) for name in _PREPARATION if name in given}
+        given |= {"network": network_name(given.get("network", DEFAULT)), "dummies": tuple(given.get("dummies", ()))}
+        return Setup(**given, preparation=preparation)
+
+    def keywords(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "preparation"} | self.preparation
+
+    def prepared(self, **changes: Any) -> "Setup":
+        return replace(self, preparation=self.preparation | changes)
+
+    def on(self, network: str, start: "Setup") -> "Setup":
+        """With another network. The options of `start`, from the command line, stay with the network they were for."""
+        data = start.preparation.get("data")
+        shared = {"data": data} if data and network in BUILT_IN and Path(data, network).is_dir() else {}
+        preparation = start.preparation if network == start.network else shared
+        return replace(self, network=network, dummies=(), taps=(), preparation=preparation)
+
+    @property
+    def title(self) -> str:
+        return title_of(self.network)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The files that it reads, which no export may replace."""
+        named = [self.network, self.tuner_file, self.preparation.get("labels"), self.preparation.get("data")]
+        paths = [Path(name) for name in named if isinstance(name, str | Path)]
+        folders = [path if path.is_dir() else path.parent for path in paths if path.exists()]
+        return [*map(str, paths), *(str(folder / "config.json") for folder in folders)]
+
+
+def network_name(network: str | Path) -> str:
+    """A file or folder by its whole path, so that it can be remembered; any other name as it is."""
+    return str(Path(network).absolute()) if network not in BUILT_IN and os.path.exists(network) else str(network)  # noqa: PTH110
+
+
+def title_of(network: str) -> str:
+    return Path(network).name if Path(network).is_absolute() else network

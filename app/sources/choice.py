@@ -1,0 +1,27 @@
+"""From what a user names to the source that shows it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from app.sources.address import is_address
+from app.sources.base import Source
+from app.sources.files import VIDEO_SUFFIXES, samples
+from app.sources.live import Stream
+from app.sources.pictures import Pictures
+from app.sources.video import Video
+from engine.errors import InputError
+
+
+def choose_source(given: Sequence[str]) -> Source:
+    """Pictures and folders, one video, or one stream. With nothing, the sample photos."""
+    if not given:
+        return Pictures(samples(), "Sample photos")
+    names = [url2pathname(urlsplit(name).path) if name.startswith("file:///") else name for name in given]
+    moving = [n for n in names if is_address(n) or (n.lower().endswith(VIDEO_SUFFIXES) and not Path(n).is_dir())]
+    if not moving:
+        return Pictures(names)
+    if len(names) > 1:
+        raise InputError("open one video or stream at a time, with no pictures beside it")
+    return Stream(names[0]) if is_address(names[0]) else Video(names[0])
