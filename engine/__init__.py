@@ -2,7 +2,8 @@
 
 from engine.accessors import Prediction
 from engine.backends import devices
-from engine.errors import EngineError, GraphError, InputError, TargetError
+from engine.dot import to_dot
+from engine.errors import EngineError, GraphError, InputError, OptionError, TargetError
 from engine.graph import Graph
 from engine.networks import DownloadError, Network, PreprocessingNeeded, Result, download, load
 from engine.options import Options, set_target_hint
@@ -12,7 +13,7 @@ from engine.stream import Stream
 from engine.tensor import Accessor, Layout, permute_shape
 
 __all__ = [
-    "Accessor", "DownloadError", "EngineError", "Graph", "GraphError", "InputError", "Layout", "Network", "Options",
-    "Prediction", "PreprocessingNeeded", "Result", "Session", "Stream", "TargetError", "devices", "download", "load",
-    "load_picture", "permute_shape", "set_target_hint",
+    "Accessor", "DownloadError", "EngineError", "Graph", "GraphError", "InputError", "Layout", "Network",
+    "OptionError", "Options", "Prediction", "PreprocessingNeeded", "Result", "Session", "Stream", "TargetError",
+    "devices", "download", "load", "load_picture", "permute_shape", "set_target_hint", "to_dot",
 ]  # fmt: skip

@@ -13,5 +13,9 @@ class InputError(EngineError):
     """A picture, array or file that cannot be used."""
 
 
+class OptionError(InputError):
+    """An option whose value is wrong, or one that is needed and missing."""
+
+
 class TargetError(EngineError):
     """A target or device that is absent or does not work."""

@@ -3,7 +3,7 @@
 import io
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -53,7 +53,7 @@ def load_picture(path: str | Path, most_pixels: int = MOST_PIXELS) -> Array:
         raise InputError(f"{path}: {cause}") from None
 
 
-def load_pictures(paths: Iterable[str | Path]) -> Iterator[Array | InputError]:
+def load_pictures(paths: Iterable[str | Path]) -> Generator[Array | InputError, None, None]:
     """Each picture, or why it cannot be read, in order. Threads decode a few ahead while the caller works."""
     from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -64,9 +64,11 @@ def load_pictures(paths: Iterable[str | Path]) -> Iterator[Array | InputError]:
             return type(error)(str(error))  # A traceback would keep the decoder's memory alive.
 
     def oldest() -> Array | InputError:
-        path, future = pending.popleft()
+        path, future = pending[0]
+        picture = future.result()
+        pending.popleft()
         # Huge pictures wait for their turn, so that several are never decoded at once.
-        return attempt(path, MOST_PIXELS) if isinstance(future.result(), _TooLarge) else future.result()
+        return attempt(path, MOST_PIXELS) if isinstance(picture, _TooLarge) else picture
 
     workers = min(4, max(1, (os.cpu_count() or 1) // 2))
     pending: deque[tuple[str | Path, Future[Array | InputError]]] = deque()
@@ -79,7 +81,7 @@ def load_pictures(paths: Iterable[str | Path]) -> Iterator[Array | InputError]:
         while pending:
             yield oldest()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=not pending, cancel_futures=True)  # Ctrl+C does not wait for a read that hangs.
 
 
 def _decode(file: BinaryIO, most_pixels: int) -> Array:

@@ -43,17 +43,25 @@ F32 = DataType("F32", "float32")
 
 def qs8(position: int) -> DataType:
     """8-bit fixed point with `position` fraction bits."""
-    return DataType("QS8", "int8", 2.0**-position)
+    return _fixed_point(8, position)
 
 
 def qs16(position: int) -> DataType:
     """16-bit fixed point with `position` fraction bits."""
-    return DataType("QS16", "int16", 2.0**-position)
+    return _fixed_point(16, position)
+
+
+def _fixed_point(bits: int, position: int) -> DataType:
+    if position not in range(bits):
+        raise InputError(f"QS{bits} has from 0 to {bits - 1} fraction bits, not {position}")
+    return DataType(f"QS{bits}", f"int{bits}", 2.0**-position)
 
 
 def qasymm8(scale: float, offset: int) -> DataType:
     """Unsigned 8-bit codes with a scale and a zero point."""
-    return DataType("QASYMM8", "uint8", scale, offset)
+    if not 0 < scale < math.inf or offset not in range(256):
+        raise InputError(f"QASYMM8 takes a scale above 0 and an offset from 0 to 255, not {scale} and {offset}")
+    return DataType("QASYMM8", "uint8", float(scale), int(offset))
 
 
 class Layout(Enum):
@@ -68,8 +76,19 @@ class Layout(Enum):
 
 
 def permute_shape(shape: Shape, source: Layout, target: Layout) -> Shape:
-    """A rank-4 shape in another layout."""
-    return tuple(shape[axis] for axis in source.axes_to(target))
+    """A shape in another layout. The last three axes are channels, height and width; lower ranks have no layout."""
+    return tuple(shape[axis] for axis in _order(len(shape), source, target))
+
+
+def relaid(array: Array, source: Layout, target: Layout) -> Array:
+    """A view of the array in another layout."""
+    return array.transpose(_order(array.ndim, source, target))
+
+
+def _order(rank: int, source: Layout, target: Layout) -> Shape:
+    if rank < 3:
+        return tuple(range(rank))
+    return (*range(rank - 3), *(rank - 4 + axis for axis in source.axes_to(target)[1:]))
 
 
 @dataclass(frozen=True)

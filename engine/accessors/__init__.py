@@ -1,5 +1,6 @@
 """What fills inputs and weights, and reads outputs."""
 
+from engine.accessors.buffers import Sink, Source, tensor_view
 from engine.accessors.factories import (
     get_input_accessor,
     get_npy_output_accessor,
@@ -29,7 +30,8 @@ from engine.accessors.weights import NumPyFolderAccessor, SafetensorsAccessor, g
 __all__ = [
     "ArrayAccessor", "CaffePreprocessor", "DummyAccessor", "ImageAccessor", "MeanStdPreprocessor", "NumPyAccessor",
     "NumPyBinLoader", "NumPyFolderAccessor", "PPMAccessor", "PPMWriter", "Prediction", "Preprocessor",
-    "PrintAccessor", "RandomAccessor", "SafetensorsAccessor", "SaveNumPyAccessor", "TFPreprocessor",
-    "TopNPredictionsAccessor", "ValidationInputAccessor", "ValidationOutputAccessor", "get_input_accessor",
-    "get_npy_output_accessor", "get_output_accessor", "get_random_accessor", "get_weights_accessor",
+    "PrintAccessor", "RandomAccessor", "SafetensorsAccessor", "SaveNumPyAccessor", "Sink", "Source",
+    "TFPreprocessor", "TopNPredictionsAccessor", "ValidationInputAccessor", "ValidationOutputAccessor",
+    "get_input_accessor", "get_npy_output_accessor", "get_output_accessor", "get_random_accessor",
+    "get_weights_accessor", "tensor_view",
 ]  # fmt: skip

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from engine.errors import InputError
-from engine.tensor import Accessor, Array, Layout, Tensor
+from engine.tensor import Accessor, Array, Layout, Tensor, relaid
 from engine.text import reason
 
 
@@ -77,8 +77,7 @@ def arranged(values: Array, layout: Layout, tensor: Tensor, path: str | Path) ->
     while values.ndim > len(shape) and len(values) == 1:
         values = values[0, ...]
     values = values.reshape((1,) * (len(shape) - values.ndim) + values.shape)
-    if layout is not tensor.layout and values.ndim > 2:
-        values = np.moveaxis(values, *((-1, -3) if layout is Layout.NHWC else (-3, -1)))
+    values = relaid(values, layout, tensor.layout)
     if values.shape != shape:
         raise InputError(f"{path}: its shape is {given}, but {tensor.name} has shape {shape}")
     return values

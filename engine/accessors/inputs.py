@@ -11,7 +11,7 @@ from engine.accessors.preprocessors import Preprocessor
 from engine.errors import InputError
 from engine.nodes import Framing, PictureResize, Quantize
 from engine.pictures import load_picture
-from engine.tensor import PICTURE, Accessor, Array, Layout, Tensor
+from engine.tensor import PICTURE, Accessor, Array, Layout, Tensor, relaid
 
 
 class ArrayAccessor(Filler):
@@ -52,7 +52,7 @@ class PictureWriter:
         x = self._normalize.compute([resize.compute([picture], {}).astype(np.float32)], {})[0]
         # Without a preprocessor the levels are the codes, which is how quantised networks take pixels.
         dtype = replace(spec.dtype, scale=1.0, offset=0) if self._plain else spec.dtype
-        tensor.array[...] = Quantize(dtype).compute([np.moveaxis(x, 0, -1) if last else x], {})
+        tensor.array[...] = Quantize(dtype).compute([relaid(x, Layout.NCHW, tensor.layout)], {})
 
 
 class ImageAccessor(Filler):

@@ -11,7 +11,7 @@ from engine.accessors.base import Reader, arranged, open_npy
 from engine.errors import InputError
 from engine.files import replacing
 from engine.labels import Labels, class_names
-from engine.tensor import Array, DataType, Layout, Shape, Spec, Tensor
+from engine.tensor import Array, DataType, Layout, Shape, Spec, Tensor, relaid
 
 
 class Prediction(NamedTuple):
@@ -140,9 +140,7 @@ class PPMWriter(Reader):
         self.name = name
 
     def read(self, tensor: Tensor) -> None:
-        values = tensor.array
-        if values.ndim > 2 and tensor.layout is Layout.NCHW:
-            values = np.moveaxis(values, -3, -1)
+        values = relaid(tensor.array, tensor.layout, Layout.NHWC)
         values = values[..., None] if values.ndim == 2 else values
         if values.ndim not in (3, 4) or values.shape[-1] not in (1, 3):
             raise InputError(f"{tensor.name} ({tensor.spec}) is no picture of one or three channels")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.errors import InputError
+from engine.errors import OptionError
 from engine.nodes import Normalize
 
 Channels = float | Sequence[float]
@@ -18,9 +18,9 @@ def per_channel(values: Channels, name: str) -> tuple[float, float, float]:
     try:
         red, green, blue = np.broadcast_to(np.asarray(values, float), 3).tolist()
     except (TypeError, ValueError):
-        raise InputError(f"{name} must be one number, or three for red, green and blue, not {values!r}") from None
+        raise OptionError(f"{name} must be one number, or three for red, green and blue, not {values!r}") from None
     if not np.isfinite([red, green, blue]).all():
-        raise InputError(f"{name} must be finite, not {values!r}")
+        raise OptionError(f"{name} must be finite, not {values!r}")
     return red, green, blue
 
 
@@ -43,7 +43,7 @@ class TFPreprocessor(Preprocessor):
 
     def __init__(self, min: float = -1.0, max: float = 1.0) -> None:
         if min == max:
-            raise InputError(f"the range from {min} to {max} is empty")
+            raise OptionError(f"the range from {min} to {max} is empty")
         scale = (max - min) / 255
         super().__init__(-min / scale, scale)
 
@@ -53,5 +53,5 @@ class MeanStdPreprocessor(Preprocessor):
 
     def __init__(self, mean: Channels = IMAGENET_MEAN, std: Channels = IMAGENET_STD, bgr: bool = False) -> None:
         if min(spread := per_channel(std, "std")) <= 0:
-            raise InputError(f"std must be above 0, not {std!r}")
+            raise OptionError(f"std must be above 0, not {std!r}")
         super().__init__([255 * m for m in per_channel(mean, "mean")], [1 / (255 * s) for s in spread], bgr)

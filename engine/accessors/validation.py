@@ -1,14 +1,14 @@
 """Accuracy over a list of `name label` lines."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from engine.accessors.inputs import PictureWriter
 from engine.accessors.outputs import best, class_scores
 from engine.accessors.preprocessors import Preprocessor
-from engine.errors import InputError
+from engine.errors import InputError, OptionError
 from engine.pictures import load_pictures
 from engine.tensor import Accessor, Array, Tensor
 from engine.text import read_text
@@ -39,7 +39,7 @@ def read_list(file: str | Path, start: int = 0, end: int | None = None) -> list[
     last = len(examples) - 1
     end = last if end is None else end
     if not 0 <= start <= end <= last:
-        raise InputError(f"{file}: the range {start},{end} is not within its entries, which run from 0 to {last}")
+        raise OptionError(f"{file}: the range {start},{end} is not within its entries, which run from 0 to {last}")
     return examples[start : end + 1]
 
 
@@ -71,7 +71,7 @@ class ValidationInputAccessor(Accessor):
         """The entries that were passed over, and why."""
         self._pictures: Iterator[Array] | None = None
 
-    def pictures(self) -> Iterator[Array]:
+    def pictures(self) -> Generator[Array, None, None]:
         """Each readable picture. `current` is its entry."""
         loaded = load_pictures(self._path(example.name) for example in self.examples)
         for picture, self.current in zip(loaded, self.examples, strict=True):  # noqa: B020

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from engine.accessors.preprocessors import Channels
 from engine.accessors.weights import get_weights_accessor
-from engine.errors import InputError
+from engine.errors import InputError, OptionError
 from engine.labels import Labels
 from engine.networks import timm
 from engine.networks.catalogue import BUILT_IN, DEFAULT
@@ -79,7 +79,7 @@ def describe(
     # A folder that happens to share a built-in name does not hide it; `./resnet18` is the folder.
     local = not (isinstance(network, str) and name in BUILT_IN) and name != "" and os.path.exists(path)  # noqa: PTH110
     if local and data is not None:
-        raise InputError(f"{name} has its own weights: --data goes with a built-in name or timm/NAME")
+        raise OptionError(f"{name} has its own weights: --data goes with a built-in name or timm/NAME")
     if local and not path.is_dir() and path.suffix.lower() != ".safetensors":
         from engine.networks.imported import onnx_model
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from engine.accessors.preprocessors import IMAGENET_MEAN, IMAGENET_STD, Channels, MeanStdPreprocessor, per_channel
-from engine.errors import EngineError, InputError
+from engine.errors import InputError, OptionError
 from engine.labels import Labels, names_in
 from engine.nodes import Framing, Normalize
 from engine.tensor import Shape
@@ -18,7 +18,7 @@ InputSize = int | str | Sequence[int]
 """One side, (height, width), or the same as text: "224", "240x320"."""
 
 
-class PreprocessingNeeded(EngineError):
+class PreprocessingNeeded(OptionError):
     """A network that does not say how its pictures are prepared."""
 
 
@@ -34,7 +34,7 @@ class Preprocessing(NamedTuple):
 
     def stage(self, height: int, width: int) -> tuple[Framing, Normalize]:
         if not 0.05 <= self.crop <= 1:
-            raise InputError(f"the crop is the part of the short side to keep, from 0.05 to 1, not {self.crop}")
+            raise OptionError(f"the crop is the part of the short side to keep, from 0.05 to 1, not {self.crop}")
         framing = Framing(height, width, self.crop, self.policy, self.squash)
         return framing, MeanStdPreprocessor(self.mean, self.std, self.bgr).node
 
@@ -59,7 +59,7 @@ class Overrides:
 
     def __post_init__(self) -> None:
         if self.preprocess is not None and self.preprocess not in PRESETS:
-            raise InputError(f"unknown preprocessing {self.preprocess!r}: choose one of {', '.join(PRESETS)}")
+            raise OptionError(f"unknown preprocessing {self.preprocess!r}: choose one of {', '.join(PRESETS)}")
 
     def apply(self, stated: Preprocessing | None) -> Preprocessing | None:
         """None if neither the network nor the user says how to normalise."""
@@ -73,7 +73,7 @@ class Overrides:
         # Both conventions are common, and a value above 1 tells them apart.
         levels = self.preprocess == "caffe" or any(max(values) > 1 for values in given.values())
         if levels and any(0 < max(values) < 1 for values in given.values()):
-            raise InputError("give mean and std on one scale: both from 0 to 1, or both in levels from 0 to 255")
+            raise OptionError("give mean and std on one scale: both from 0 to 1, or both in levels from 0 to 255")
         unit = 255 if levels else 1
         changes: dict[str, Any] = {name: [value / unit for value in values] for name, values in given.items()}
         changes |= {name: v for name, v in (("bgr", self.bgr), ("crop", self.crop)) if v is not None}
@@ -99,7 +99,7 @@ class Config:
         content = parse_json(read_text(path), path)
         try:
             return _config(content, path)
-        except (AttributeError, TypeError, ValueError, IndexError) as error:
+        except (AttributeError, TypeError, ValueError, IndexError, OptionError) as error:
             raise InputError(f"{path}: it is not a config in timm's form ({error})") from None
 
     def labels_for(self, classes: int) -> Labels | None:
@@ -115,9 +115,9 @@ def sides(size: InputSize) -> tuple[int, int]:
     parts = re.split(r"\s*[x,\u00d7 ]\s*", size.strip().lower()) if isinstance(size, str) else size
     values = [str(part) for part in (parts if isinstance(parts, Sequence) else [parts])]
     if not 1 <= len(values) <= 4 or not all(re.fullmatch("[1-9][0-9]{0,8}", value) for value in values):
-        raise InputError(f"the input size must be one side, or height and width as in 240x320, not {size!r}")
+        raise OptionError(f"the input size must be one side, or height and width as in 240x320, not {size!r}")
     if values[:-2] not in ([], ["3"], ["1", "3"]):
-        raise InputError(f"the input size must be height and width, for one RGB picture, not {size!r}")
+        raise OptionError(f"the input size must be height and width, for one RGB picture, not {size!r}")
     return int(values[-2:][0]), int(values[-1])
 
 

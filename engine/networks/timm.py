@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from engine.accessors.weights import WeightsAccessor, get_weights_accessor
-from engine.errors import EngineError, GraphError, InputError
+from engine.errors import EngineError, GraphError, InputError, OptionError
 from engine.labels import Labels, class_names
 from engine.networks import hub, mobile, resnet
 from engine.networks.catalogue import BUILT_IN, repository_of
@@ -38,8 +38,8 @@ def download(network: str, progress: Progress = quiet) -> Path:
     return hub.fetch(repository, hub.WEIGHTS, progress, again=again).parent
 
 
-def unknown(network: str) -> InputError:
-    return InputError(
+def unknown(network: str) -> OptionError:
+    return OptionError(
         f"unknown network {network!r}: choose one of {', '.join(BUILT_IN)}, "
         "or give timm/NAME, a folder with config.json and model.safetensors, or an .onnx file"
     )
