@@ -1,0 +1,39 @@
+"""The `nodelens` command. Each command's module is imported only when it runs, which keeps the start short."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+OK, FAILED, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
+
+
+def main() -> int:
+    """The entry point."""
+    # NumPy's BLAS would start a spinning thread on each core, and no compiled target uses it.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        return run(sys.argv[1:])
+    except KeyboardInterrupt:
+        os._exit(INTERRUPTED)  # A normal exit would wait for threads that are decoding or downloading.
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Carry out a command line, and return its exit status."""
+    from app.cli.parser import parse
+    from app.cli.terminal import OutputLost, Terminal
+    from engine.errors import EngineError, OptionError
+
+    with Terminal() as terminal:
+        try:
+            call = parse(arguments)
+            status: int = getattr(import_module(f"app.cli.{call.module}"), call.command)(call, terminal)
+            return status
+        except EngineError as error:
+            terminal.complain(error)
+            return WRONG_CALL if isinstance(error, OptionError) else FAILED
+        except MemoryError:
+            terminal.complain("there is not enough memory")
+            return FAILED
+        except OutputLost:
+            return FAILED

@@ -1,0 +1,150 @@
+"""`nodelens classify`."""
+
+import glob
+import os
+from argparse import Namespace
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from app import exports
+from app.cli import FAILED, OK, loading
+from app.cli.terminal import Terminal
+from app.exports.tables import Record
+from app.sources.files import walk_pictures
+from engine.accessors import NumPyAccessor
+from engine.accessors.base import arranged
+from engine.errors import InputError, OptionError
+from engine.networks import Network, Result
+from engine.pictures import load_pictures
+from engine.tensor import Array, Layout, Spec, Tensor
+
+
+def classify(call: Namespace, terminal: Terminal) -> int:
+    setup = loading.setup_of(call)
+    files = [file for name in call.files for file in _files(name)]
+    inputs = loading.files_read(setup, call.expect, *files)
+    if call.export is not None:
+        exports.check_destination(call.export, exports.PREDICTION_SUFFIXES, inputs)
+    if call.annotate is not None:
+        from app.exports.picture import PICTURE_SUFFIXES
+
+        if len(files) != 1 or loading.is_npy(files[0]):
+            raise OptionError("--annotate takes one picture file")
+        exports.check_destination(call.annotate, PICTURE_SUFFIXES, inputs)
+    elif call.heat:
+        raise OptionError("--heat draws on the picture that --annotate writes: give both")
+    model = loading.described(setup, terminal)
+    if model.probabilities_name is None or not all(map(loading.is_npy, files)):
+        loading.require_pictures(model)
+    expected = None if call.expect is None else Expectation(call.expect, call.tolerance, len(model.labels))
+    status = OK
+
+    def records(network: Network) -> Iterator[Record]:
+        nonlocal status
+        read = [network.logits_name] if expected else []
+        read += [network.features] if call.heat and network.features else []
+        with closing(_answers(network, files, call.npy_layout, read)) as answers:
+            for done, (file, picture, answer) in enumerate(answers, 1):
+                if isinstance(answer, InputError):
+                    record = exports.error_record(file, answer)
+                else:
+                    record = exports.prediction_record(file, network.name, network.device, answer.top)
+                    record |= {"expect": expected.check(network, answer)} if expected else {}
+                if "error" in record or (expected and record["expect"]["percent"] < 100):
+                    status = FAILED
+                _show(record, call.json, terminal)
+                if call.annotate is not None and picture is not None and isinstance(answer, Result):
+                    _annotate(call, network, picture, answer)
+                if done < len(files):
+                    terminal.progress("Classifying", done, len(files))
+                yield record
+
+    with loading.compiled(model, setup, terminal) as network:
+        if call.export is None:
+            deque(records(network), 0)
+        else:
+            exports.write_predictions(call.export, records(network), inputs)
+    return status
+
+
+def _files(name: str) -> list[str]:
+    """A folder's pictures, a pattern's matches (Windows' shells expand none), or the name as it was given."""
+    loading.refuse_address(name)
+    if os.path.isdir(name):  # noqa: PTH112 - never raises
+        return [str(path) for path in walk_pictures([name])] or [name]
+    return [name] if os.path.lexists(name) else sorted(glob.glob(name)) or [name]  # noqa: PTH207 - may be absolute
+
+
+def _answers(
+    network: Network, files: Sequence[str], layout: str | None, read: Sequence[str]
+) -> Generator[tuple[str, Array | None, Result | InputError], None, None]:
+    with closing(load_pictures(file for file in files if not loading.is_npy(file))) as pictures:
+        for file in files:
+            try:
+                sample = loading.read_npy(file, network.model, layout) if loading.is_npy(file) else next(pictures)
+            except InputError as error:
+                sample = error
+            if isinstance(sample, InputError):
+                empty = os.path.isdir(file)  # noqa: PTH112 - never raises
+                yield file, None, InputError(f"{file}: the folder holds no pictures") if empty else sample
+                continue
+            try:
+                if isinstance(sample, dict):
+                    yield file, None, network.classify_tensor(next(iter(sample.values())), read)
+                else:
+                    yield file, sample, network.classify(sample, read)
+            except InputError as error:
+                yield file, None, InputError(f"{file}: {error}")
+
+
+class Expectation:
+    """An `.npy` of logits, or of probabilities if none of its values is negative and they sum to one."""
+
+    def __init__(self, file: str, tolerance: float, classes: int) -> None:
+        self._accessor = NumPyAccessor(file, tolerance=tolerance)
+        values = self._accessor.expected
+        self._spec = Spec(values.shape if values.size == classes else (1, classes))
+        arranged(values, Layout.NCHW, Tensor("the network's output", self._spec), file)
+        self._probabilities = bool(values.min() >= 0 and abs(values.sum(dtype=float) - 1) < 1e-2)
+
+    def check(self, network: Network, result: Result) -> Record:
+        accessor = self._accessor
+        values = result.probabilities if self._probabilities else result.tensors[network.logits_name]
+        accessor.access(Tensor(network.logits_name, self._spec, array=values.reshape(self._spec.shape)))
+        return {
+            "compared": "probabilities" if self._probabilities else "logits",
+            "percent": accessor.percent,
+            "tolerance": accessor.tolerance,
+            "largest_difference": accessor.largest_difference if np.isfinite(accessor.largest_difference) else None,
+        }
+
+
+def _show(record: Record, as_json: bool, terminal: Terminal) -> None:
+    if "error" in record:
+        terminal.complain(record["error"])
+    if as_json:
+        terminal.record(record)
+    elif "top" in record:
+        lines = [f"{best['score']:8.2%}  {best['index']:5}  {best['label']}" for best in record["top"]]
+        if found := record.get("expect"):
+            largest = "not finite" if found["largest_difference"] is None else f"{found['largest_difference']:.3g}"
+            percent = int(found["percent"] * 100) / 100  # Rounded down: 100% means all.
+            lines += [f"  {percent:g}% of the {found['compared']} match within {found['tolerance']:g}"]
+            lines[-1] += f"; the largest difference is {largest}"
+        terminal.say(f"{record['file']}  ({record['network']} on {record['device']})", *lines)
+
+
+def _annotate(call: Namespace, network: Network, picture: Array, result: Result) -> None:
+    from app.exports.picture import write_picture
+    from engine.inspection import GradCam
+
+    heat = None
+    if call.heat:
+        cam = GradCam(network.graph, network.features, network.logits_name)
+        heat = cam(result.tensors[str(network.features)], result.top[0].index)
+    caption = f"{network.name} on {network.device}"
+    profile = network.classify(picture).profile  # The first run's times hold its warm-up.
+    write_picture(call.annotate, picture, result.top, caption=caption, crop=result.crop, profile=profile, heat=heat)

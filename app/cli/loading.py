@@ -1,0 +1,97 @@
+"""From a command's options to a set-up, a network and its input."""
+
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from app.cli.terminal import Terminal
+from app.setup import Setup
+from app.sources.address import is_address, shown_address
+from app.sources.files import samples
+from engine.accessors import NumPyBinLoader, RandomAccessor
+from engine.accessors.base import open_npy
+from engine.errors import GraphError, InputError, OptionError
+from engine.networks import Model, Network, describe
+from engine.options import Options
+from engine.pictures import load_picture
+from engine.tensor import PICTURE, Array, Layout, Tensor
+
+Sample = Array | dict[str, Array]
+"""A picture for `Network.classify`, or the inputs of `Network.run` by name."""
+
+_KEYWORDS = (
+    "network", "data", "labels", "input_size", "preprocess", "mean", "std", "bgr", "crop",
+    "target", "device", "threads", "fast_math", "enable_tuner", "tuner_file",
+)  # fmt: skip
+
+
+def setup_of(call: Namespace) -> Setup:
+    return Setup.of({name: getattr(call, name) for name in _KEYWORDS})
+
+
+def described(setup: Setup, terminal: Terminal) -> Model:
+    return describe(setup.network, progress=terminal.progress, **setup.preparation)
+
+
+def with_dummies(model: Model, patterns: list[str]) -> Model:
+    try:
+        return replace(model, graph=model.graph.with_dummies(patterns))
+    except GraphError as error:
+        raise OptionError(f"--dummy: {error}: `nodelens profile` lists the names") from None
+
+
+def compiled(model: Model, setup: Setup, terminal: Terminal) -> Network:
+    options = Options(setup.target, setup.device, setup.threads, setup.fast_math, setup.enable_tuner, setup.tuner_file)
+    return Network(model, options, progress=terminal.progress)
+
+
+def require_pictures(model: Model) -> None:
+    """Refuse, before anything is compiled, a network that cannot classify a picture."""
+    if model.framing is None:
+        assert model.refusal is not None
+        raise model.refusal
+
+
+def is_npy(name: str) -> bool:
+    return name.lower().endswith(".npy")
+
+
+def refuse_address(name: str) -> None:
+    if is_address(name):
+        raise OptionError(f"{shown_address(name)} is not a file: a stream opens in the window, with no command")
+
+
+def read_npy(name: str, model: Model, layout: str | None) -> Sample:
+    """The network's own input, or the RGB uint8 pixels of a picture."""
+    values = open_npy(name)
+    if model.framing is not None and values.dtype == PICTURE.dtype.numpy and values.ndim == 3:
+        PICTURE.check(values, name)
+        return values
+    if len(model.inputs) != 1:
+        raise InputError(f"{name}: {model.name} takes {len(model.inputs)} inputs, and an .npy file holds one")
+    ((input_name, spec),) = model.inputs.items()
+    own = Layout.NHWC if len(spec.shape) == 4 and spec.shape[3] <= 4 < spec.shape[1] else Layout.NCHW
+    tensor = Tensor(input_name, spec, own)
+    NumPyBinLoader(name, Layout(layout) if layout else own).access(tensor)
+    return {input_name: tensor.array}
+
+
+def sample_for(model: Model, call: Namespace) -> Sample:
+    """The input to time: the file that was named, else a sample photo, else seeded random values."""
+    if call.file is not None:
+        refuse_address(call.file)
+        if is_npy(call.file):
+            return read_npy(call.file, model, call.npy_layout)
+        require_pictures(model)
+        return load_picture(call.file)
+    if model.framing is not None:
+        return load_picture(samples()[0])
+    tensors = [Tensor(name, spec) for name, spec in model.inputs.items()]
+    for seed, tensor in enumerate(tensors):
+        RandomAccessor(0, 1, seed).access(tensor)
+    return {tensor.name: tensor.array for tensor in tensors}
+
+
+def files_read(setup: Setup, *names: str | Path | None) -> list[str | Path]:
+    """What no export may replace."""
+    return [*setup.inputs, *(name for name in names if name is not None)]

@@ -1,0 +1,201 @@
+"""The command line's grammar. With no command word, it opens the window."""
+
+import math
+import re
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from app.sources.address import shown_address
+from engine.errors import OptionError
+from engine.networks import DEFAULT, PRESETS
+from engine.options import MOST_THREADS, TARGETS
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        shown = re.sub(r"\w+://.*", lambda address: shown_address(address[0]), message)
+        raise OptionError(f"{shown}\nsee `{self.prog} --help`")
+
+
+def _whole(least: int, most: int = 10**6) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not (re.fullmatch("[0-9]{1,9}", text) and least <= int(text) <= most):
+            raise ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
+        return int(text)
+
+    return convert
+
+
+def _amount(text: str) -> float:
+    numbers = _numbers(text)
+    if len(numbers) != 1 or numbers[0] < 0:
+        raise ArgumentTypeError(f"{text!r} is not a number of 0 or more")
+    return numbers[0]
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        numbers = [float(part) for part in re.split(r"[\s,]+", text.strip("[](), "))]
+    except ValueError:
+        numbers = [math.nan]
+    if not all(map(math.isfinite, numbers)):
+        raise ArgumentTypeError(f"{text!r} is not a number, or numbers with commas between them")
+    return numbers
+
+
+def _span(text: str) -> tuple[int, int | None]:
+    if not (match := re.fullmatch(r"\s*([0-9]{1,9})\s*,\s*([0-9]{1,9})?\s*", text)):
+        raise ArgumentTypeError(f"{text!r} is not START,END, as in 0,99")
+    return int(match[1]), None if match[2] is None else int(match[2])
+
+
+def _device(text: str) -> str | int:
+    return int(text) if re.fullmatch("[0-9]{1,9}", text) else text
+
+
+def _common(parser: Parser) -> None:
+    """The keywords of `engine.load`. Each is None unless it is given."""
+    add = parser.add_argument_group("network").add_argument
+    add("--network", metavar="NAME", help=f"a built-in name, timm/NAME, a folder or an .onnx file (default {DEFAULT})")
+    add("--data", metavar="FOLDER", help="its weights, as safetensors or one .npy a tensor, in place of a download")
+    add("--labels", metavar="FILE", help="class names: lines, synset-prefixed lines or JSON; or the word imagenet")
+    add("--input-size", metavar="HxW", help="one side, or height and width")
+    add("--preprocess", type=str.lower, choices=PRESETS, help="how pictures are normalised, if no config.json says")
+    add("--mean", type=_numbers, metavar="R,G,B", help="from 0 to 1, or in levels from 0 to 255")
+    add("--std", type=_numbers, metavar="R,G,B", help="on the same scale as the mean")
+    add("--bgr", action=BooleanOptionalAction, help="whether the network takes blue first")
+    add("--crop", type=_amount, metavar="FRACTION", help="the part of the short side that is kept")
+    add = parser.add_argument_group("where it runs").add_argument
+    add("--target", type=str.lower, choices=TARGETS, help="default cpu; neon is Arm's name for it")
+    add("--device", type=_device, help="its number, or a part of its name, from `nodelens devices`")
+    add("--threads", type=_whole(1, MOST_THREADS), metavar="N", help="default: one for each usable core")
+    add("--fast-math", action=BooleanOptionalAction, help="16-bit arithmetic")
+    add("--enable-tuner", action="store_const", const=True, help="time OpenCL work-group sizes, and keep the winners")
+    add("--tuner-file", metavar="FILE", help="where the winners are kept")
+
+
+def _json(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON Lines")
+
+
+def _dummy(parser: Parser) -> None:
+    help = "replace a node, a stage or a pattern such as 'layer3.*' with a Dummy; may be repeated"
+    parser.add_argument("--dummy", action="append", default=[], metavar="NODE", help=help)
+
+
+def _layout(parser: Parser) -> None:
+    parser.add_argument("--npy-layout", type=str.upper, choices=("NCHW", "NHWC"), help="default: the network's own")
+
+
+def _timed(parser: Parser) -> None:
+    parser.add_argument("file", nargs="?", metavar="FILE", help="a picture or an .npy input (default: a sample photo)")
+    parser.add_argument("--runs", type=_whole(1), metavar="N", help="how many runs are timed")
+    _layout(parser)
+
+
+def _window(parser: Parser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="*", metavar="SOURCE", help="pictures, folders, a video or a stream URL")
+    add("--camera", type=_whole(0), metavar="N", help="start this camera")
+    add("--quit-after", type=_amount, metavar="SECONDS", help="quit that long after the first prediction")
+    add("--report", type=Path, metavar="FILE", help="write what the window did, as JSON")
+    add("--version", action="store_true", help="print the version")
+
+
+def _classify(parser: Parser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="pictures, folders of them, or .npy inputs")
+    add("--expect", metavar="OUT.npy", help="compare the logits, or the probabilities, with these")
+    add("--tolerance", type=_amount, default=1e-4, help="the absolute difference that --expect allows (default 1e-4)")
+    add("--export", metavar="FILE", help="write the predictions as .csv or .json")
+    add("--annotate", metavar="FILE", help="write the one picture with its answer, as .png, .jpg or .webp")
+    add("--heat", action="store_true", help="with --annotate, draw the best class's heat map")
+    _layout(parser)
+
+
+def _profile(parser: Parser) -> None:
+    help = "write the profile as .csv, .json, or .trace.json for Perfetto; may be repeated"
+    parser.add_argument("--export", action="append", default=[], metavar="FILE", help=help)
+
+
+def _validate(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--validation-file", required=True, metavar="FILE", help="a list with a `name class` line for each picture")
+    add("--validation-path", metavar="FOLDER", help="where the pictures are (default: beside the list)")
+    add("--validation-range", type=_span, default=(0, None), metavar="START,END", help="from 0, both included")
+
+
+def _compare(parser: Parser) -> None:
+    about = "It is the first, with these changes. With none, cpu is compared with cl."
+    add = parser.add_argument_group("the second set-up", about).add_argument
+    add("--vs-network", metavar="NAME")
+    add("--vs-target", type=str.lower, choices=TARGETS)
+    add("--vs-device", type=_device, metavar="DEVICE")
+    add("--vs-threads", type=_whole(1, MOST_THREADS), metavar="N")
+    add("--vs-fast-math", action=BooleanOptionalAction)
+
+
+def _download(parser: Parser) -> None:
+    parser.add_argument("names", nargs="*", metavar="NAME", help="built-in names, or timm/NAME")
+    parser.add_argument("--all", action="store_true", help="every built-in network")
+
+
+class Command(NamedTuple):
+    """Run by the function of its name in `module`."""
+
+    module: str
+    about: str
+    parts: Sequence[Callable[[Parser], None]]
+
+
+COMMANDS = {
+    "classify": Command("classify", "the top five of each file, in order", (_classify, _json, _common)),
+    "profile": Command("profile", "time per node: median and p95", (_timed, _dummy, _profile, _json, _common)),
+    "validate": Command("validate", "top-1 and top-5 accuracy over a list", (_validate, _json, _common)),
+    "compare": Command("compare", "two set-ups on one input, node by node", (_timed, _json, _common, _compare)),
+    "graph": Command("listings", "the graph as Graphviz DOT", (_dummy, _common)),
+    "networks": Command("listings", "the built-in networks", (_json,)),
+    "devices": Command("listings", "the targets and their devices", (_json,)),
+    "download": Command("listings", "fetch weights for offline use", (_download, _json)),
+}
+_WINDOW = Command(
+    "window",
+    "See what a neural network sees, and where its time goes. With no command, it opens the window.\n\ncommands:\n"
+    + "\n".join(f"  {name:10}{command.about}" for name, command in COMMANDS.items()),
+    (_window, _common),
+)
+
+
+def parse(arguments: Sequence[str]) -> Namespace:
+    words = _joined(arguments)
+    name = next((word for word in words if word in COMMANDS), None)
+    command = _WINDOW if name is None else COMMANDS[name]
+    parser = Parser(
+        "nodelens" if name is None else f"nodelens {name}",
+        "%(prog)s [options] [SOURCE ...]\n       %(prog)s COMMAND [options] ..." if name is None else None,
+        command.about,
+        formatter_class=RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    for part in command.parts:
+        part(parser)
+    if name is not None:
+        words.remove(name)
+    # Only the plain form takes names that start with a dash, after `--`.
+    call = parser.parse_args(words) if "--" in words else parser.parse_intermixed_args(words)
+    call.module, call.command = command.module, name or "window"
+    return call
+
+
+def _joined(arguments: Sequence[str]) -> list[str]:
+    """`--mean 0.5 0.4 0.3` as `--mean 0.5,0.4,0.3`, so that the later numbers are not taken for files."""
+    words: list[str] = []
+    for word in arguments:
+        several = len(words) > 1 and words[-2] in ("--mean", "--std", "--input-size", "--validation-range")
+        if several and re.fullmatch(r"[0-9.,]*[0-9][,\])]?", word):
+            words[-1] = f"{words[-1].rstrip(',')},{word}"
+        else:
+            words.append(word)
+    return words

@@ -1,0 +1,118 @@
+"""Results on standard output; progress and complaints on standard error. Users' text stays text."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Self
+
+from engine.text import printable, reason
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_QUIET_S = 0.4
+"""Work that ends sooner shows no progress."""
+_LOG_EVERY_S = 5
+
+
+class OutputLost(Exception):
+    """Standard output takes no more, as when `head` has read enough."""
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+        self._task, self._due = "", 0.0
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._clear()
+
+    def say(self, *lines: object) -> None:
+        self.write("\n".join(map(printable, lines)))
+
+    def record(self, record: object) -> None:
+        self.write(json.dumps(record))
+
+    def table(self, heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """A heading that starts with `>` marks a column of numbers. Nothing is cut or wrapped, so `grep` works."""
+        from rich.cells import cell_len
+
+        cells = [[title.lstrip(">") for title in heading], *([printable(cell) for cell in row] for row in rows)]
+        columns = []
+        for title, column in zip(heading, zip(*cells, strict=True), strict=True):
+            width = max(map(cell_len, column))
+            gaps = [(" " * (width - cell_len(cell)), cell) for cell in column]
+            columns.append([gap + cell if title.startswith(">") else cell + gap for gap, cell in gaps])
+        self.write("\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True)))
+
+    def write(self, text: str) -> None:
+        """Lines that are safe to show as they are."""
+        if sys.stdout is not None and sys.stdout.isatty():
+            self._clear()
+            self._task = ""
+        try:
+            print(text, flush=True)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit.
+            if not isinstance(error, BrokenPipeError):
+                self.complain(f"cannot write the output: {reason(error)}")
+            raise OutputLost from None
+
+    def complain(self, error: object) -> None:
+        self._clear()
+        self._note("nodelens: " + "\n  ".join(map(printable, str(error).split("\n"))))
+
+    def progress(self, task: str, done: int, total: int) -> None:
+        """A bar on a terminal; in a log, a line now and then. A task of unknown length shows at once."""
+        now = monotonic()
+        if task != self._task:
+            self._task, self._due = task, now + (_QUIET_S if total and self._bar is None else 0)
+        if now < self._due:
+            return
+        if sys.stderr is None or not sys.stderr.isatty():
+            self._due = now + _LOG_EVERY_S
+            self._note(printable(task) + (f": {done / total:.0%}" if total else ""))
+            return
+        bar = self._bar = self._bar or _started_bar()
+        if [shown.description for shown in bar.tasks] != [printable(task)]:
+            for old in bar.task_ids:
+                bar.remove_task(old)
+            bar.add_task(printable(task), total=None)
+        bar.update(bar.task_ids[0], completed=done, total=total or None)
+
+    def _note(self, text: str) -> None:
+        if sys.stderr is not None:
+            with suppress(OSError):
+                print(text, file=sys.stderr, flush=True)
+
+    def _clear(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+
+def _started_bar() -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True, emoji=False),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    )
+    bar.start()
+    return bar

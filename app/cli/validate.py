@@ -1,0 +1,37 @@
+"""`nodelens validate`."""
+
+from argparse import Namespace
+from contextlib import closing
+
+from app.cli import FAILED, OK, loading
+from app.cli.terminal import Terminal
+from engine.accessors import ValidationInputAccessor, ValidationOutputAccessor
+
+
+def validate(call: Namespace, terminal: Terminal) -> int:
+    setup = loading.setup_of(call)
+    start, end = call.validation_range
+    source = ValidationInputAccessor(call.validation_file, call.validation_path, start=start, end=end)
+    counts = ValidationOutputAccessor(source)
+    model = loading.described(setup, terminal)
+    loading.require_pictures(model)
+    source.check(len(model.labels))
+    with loading.compiled(model, setup, terminal) as network, closing(source.pictures()) as pictures:
+        for picture in pictures:
+            counts.count([prediction.index for prediction in network.classify(picture).top])
+            terminal.progress("Validating", counts.images + len(source.unreadable), len(source.examples))
+
+    for example, error in source.unreadable:
+        terminal.complain(f"line {example.line}: {error}")
+    if call.json:
+        record = {"images": counts.images, "top1": counts.top1, "top5": counts.top5}
+        errors = [{"file": e.name, "line": e.line, "error": str(error)} for e, error in source.unreadable]
+        setting = {"network": network.name, "device": network.device}
+        terminal.record(record | {"unreadable": len(errors), "errors": errors} | setting)
+    else:
+        unread = f", and {len(source.unreadable)} unreadable" if source.unreadable else ""
+        terminal.say(f"{network.name} on {network.device}: {counts.images} pictures{unread}")
+        if counts.images:
+            for name, right in (("top-1", counts.top1), ("top-5", counts.top5)):
+                terminal.say(f"{name}  {right / counts.images:7.2%}  ({right} of {counts.images})")
+    return FAILED if source.unreadable else OK

@@ -1,0 +1,32 @@
+"""`nodelens` with no command. Nothing else imports Qt."""
+
+import os
+from argparse import Namespace
+from difflib import get_close_matches
+
+from app import exports
+from app.cli import OK, loading
+from app.cli.parser import COMMANDS
+from app.cli.terminal import Terminal
+from engine.errors import OptionError
+
+
+def window(call: Namespace, terminal: Terminal) -> int:
+    if call.version:
+        from importlib.metadata import version
+
+        terminal.say(f"nodelens {version('nodelens')}")
+        return OK
+    if call.sources and call.camera is not None:
+        raise OptionError("give --camera or other sources, not both")
+    for word in call.sources[:1]:
+        if word.isalpha() and not os.path.lexists(word):
+            meant = "".join(f": did you mean `nodelens {name}`?" for name in get_close_matches(word, COMMANDS, 1))
+            raise OptionError(f"{word} is neither a command nor a file{meant}\nsee `nodelens --help`")
+    setup = loading.setup_of(call)
+    if call.report is not None:
+        exports.check_destination(call.report, (), loading.files_read(setup, *call.sources))
+
+    from app.ui.launch import open_window
+
+    return open_window(call.sources, call.camera, setup, call.quit_after, call.report)
