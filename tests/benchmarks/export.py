@@ -1,0 +1,101 @@
+"""Exports networks to ONNX, for the races against peers and for checking the importer.
+
+It needs torch, torchvision, timm and onnxscript, and not NodeLens:
+
+    python tests/benchmarks/export.py FOLDER built-in         # real weights, from huggingface.co
+    python tests/benchmarks/export.py FOLDER others           # random weights, by both exporters
+    python tests/benchmarks/export.py FOLDER timm/regnety_004 torchvision/vgg11 --size 160
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import timm
+import torch
+import torchvision
+
+BUILT_IN = {
+    "mobilenetv3_large_100": "ra_in1k",
+    "mobilenetv3_small_100": "lamb_in1k",
+    "mobilenetv2_100": "ra_in1k",
+    "efficientnet_b0": "ra_in1k",
+    "resnet18": "a1_in1k",
+    "resnet50": "a1_in1k",
+    "resnext50_32x4d": "a1h_in1k",
+}
+OTHERS = [
+    "torchvision/squeezenet1_1",
+    "torchvision/shufflenet_v2_x1_0",
+    "timm/convnext_atto",
+    "torchvision/convnext_tiny",
+    "torchvision/googlenet",
+    "torchvision/densenet121",
+    "torchvision/alexnet",
+    "torchvision/vgg11_bn",
+    "timm/inception_v3",
+    "timm/resnetv2_50",
+    "timm/mobilenetv1_100",
+    "torchvision/mnasnet1_0",
+    "timm/regnety_004",
+    "timm/tf_efficientnet_lite0",
+    "timm/ghostnet_100",
+    "timm/seresnext26d_32x4d",
+]
+EXPORTERS = ("torchscript", "dynamo")
+
+
+def with_random_weights(name, size):
+    """Batch norms hold the statistics of what really reaches them, so that no signal dies out or blows up."""
+    torch.manual_seed(0)
+    library, architecture = name.split("/")
+    if library == "timm":
+        model = timm.create_model(architecture)
+    else:
+        model = torchvision.models.get_model(architecture)
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
+            torch.nn.init.kaiming_normal_(module.weight)
+        elif isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+    for key, parameter in model.named_parameters():
+        # Libraries start biases, layer scales and a block's last norm at zero, which would hide whole branches.
+        if parameter.squeeze().ndim == 1:
+            torch.nn.init.uniform_(parameter, *((-0.2, 0.2) if key.endswith("bias") else (0.5, 1.0)))
+    with torch.no_grad():
+        model.train()(torch.randn(4, 3, size, size))
+    return model.eval()
+
+
+def export(model, path, size, exporter):
+    example = (torch.randn(1, 3, size, size),)
+    names = {"input_names": ["input"], "output_names": ["logits"]}
+    if exporter == "dynamo":
+        torch.onnx.export(model, example, path, dynamo=True, verbose=False, **names)
+    else:
+        torch.onnx.export(model, example, path, dynamo=False, opset_version=17, **names)
+    print(path, flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("networks", nargs="+", help="built-in, others, a built-in name, timm/NAME or torchvision/NAME")
+    parser.add_argument("--size", type=int, default=224, help="the input's side")
+    parser.add_argument("--exporter", choices=EXPORTERS, help="default: torchscript for built-in networks, else both")
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore")
+    groups = {"built-in": BUILT_IN, "others": OTHERS}
+    for name in (name for given in arguments.networks for name in groups.get(given, [given])):
+        if name in BUILT_IN:
+            model = timm.create_model(f"{name}.{BUILT_IN[name]}", pretrained=True).eval()
+            export(model, arguments.folder / f"{name}.onnx", arguments.size, arguments.exporter or "torchscript")
+            continue
+        model = with_random_weights(name, arguments.size)
+        for exporter in [arguments.exporter] if arguments.exporter else EXPORTERS:
+            export(model, arguments.folder / f"{name.split('/')[1]}.{exporter}.onnx", arguments.size, exporter)
+
+
+if __name__ == "__main__":
+    main()
