@@ -24,6 +24,7 @@ ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "hard_swish": lambda x, a, b: x * np.clip(x / 6 + 0.5, 0, 1),
     "leaky_relu": lambda x, a, b: np.where(x < 0, a * x, x),
     "linear": lambda x, a, b: a * x + b,
+    "log": lambda x, a, b: np.log(x),
     "relu": lambda x, a, b: np.maximum(x, 0),
     "relu6": lambda x, a, b: np.clip(x, 0, 6),
     "sigmoid": lambda x, a, b: 1 / (1 + np.exp(-x)),
