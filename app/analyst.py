@@ -1,25 +1,21 @@
 """The work that is done in the engine's process."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 import engine
-from app.messages import Answer, NodeInfo, Outline, Request, TensorView
+from app.messages import Answer, NodeInfo, Outline, Previews, Request, TensorView
 from app.setup import Setup
 from engine.accessors import Prediction
 from engine.backends.base import Device
 from engine.errors import GraphError
 from engine.graph import Node
 from engine.inspection import Comparison, GradCam, compare
-from engine.networks import PRESETS
+from engine.networks import PRESETS, describe
 from engine.nodes import Identity, Input, Normalize
 from engine.options import Progress
 from engine.tensor import PICTURE, Array, Box
-
-INPUT = "normalize"
-"""The tensor that a network sees, in every graph that starts from a picture."""
 
 
 class Analyst:
@@ -37,21 +33,16 @@ class Analyst:
         return engine.devices()
 
     def load(self, setup: Setup) -> Outline:
-        """Also runs once, so that a network that cannot classify is refused before it replaces one that can."""
-        try:
-            network = self._open(replace(setup, taps=(INPUT, *setup.taps)))
-        except GraphError:
-            # A graph with no picture has no such tensor, and knows better than this error why not.
-            model = engine.networks.describe(setup.network, **setup.preparation)
-            if model.refusal is not None:
-                raise model.refusal from None
-            raise
+        """Also runs once, so that a network that fails is refused before it replaces one that works."""
+        network = self._network = self._open(setup)
         steps = network.classify(self._picture).profile.steps
-        self._network, self._kept = network, {INPUT, network.features, *setup.taps}
+        seen, features = network.input_name, network.features
+        self._kept = {seen, features, *setup.taps}
         nodes = {node.name: _info(node) for node in network.graph}
-        return Outline(
-            network.name, network.device, network.labels, nodes, steps, network.features, INPUT, network.meaningless
-        )
+        return Outline(network.name, network.device, network.labels, nodes, steps, features, seen, network.meaningless)
+
+    def download(self, network: str) -> None:
+        engine.download(network, self._progress)
 
     def classify(self, picture: Array | None, request: Request) -> Answer:
         """With no picture, the last one again."""
@@ -81,17 +72,21 @@ class Analyst:
         with self._open(first) as one, self._open(second) as other:
             return compare(one, other, picture, progress=self._progress)
 
-    def preview(self, setup: Setup, picture: Array) -> dict[str, list[Prediction]]:
+    def preview(self, setup: Setup, picture: Array | None) -> Previews:
         """What each usual preprocessing makes of the picture. One that overflows the network gives nothing."""
-        previews: dict[str, list[Prediction]] = {}
+        tops: dict[str, list[Prediction]] = {name: [] for name in PRESETS}
         for name in PRESETS:
-            previews[name] = []
             with self._open(setup.prepared(preprocess=name)) as network, suppress(engine.InputError):
-                previews[name] = network.classify(picture).top
-        return previews
+                tops[name] = [] if picture is None else network.classify(picture).top
+        return Previews(network.labels, tops)
 
     def _open(self, setup: Setup) -> engine.Network:
-        return engine.load(**setup.keywords(), progress=self._progress)
+        """`engine.load`, except that what cannot classify is refused before it is compiled."""
+        options = setup.options
+        model = describe(setup.network, dummies=setup.dummies, progress=self._progress, **setup.preparation)
+        if model.refusal is not None:
+            raise model.refusal
+        return engine.Network(model, options, taps=(model.input_name, *setup.taps), progress=self._progress)
 
 
 def _info(node: Node) -> NodeInfo:

@@ -39,4 +39,6 @@ def heat_layer(heat: Array) -> Array:
     from PIL import Image
 
     smooth = np.asarray(Image.fromarray(heat).resize((112, 112), Image.Resampling.BICUBIC)).clip(0, 1)
-    return np.dstack([ramp(smooth), (175 - 55 * smooth).astype(np.uint8)])
+    return np.dstack(
+        [(ramp(smooth) * np.minimum(2.2 * smooth, 1)[..., None]).astype(np.uint8), (190 - 75 * smooth).astype(np.uint8)]
+    )

@@ -53,6 +53,13 @@ class Outline:
         return edges
 
 
+class Previews(NamedTuple):
+    """One picture's top five under each preprocessing."""
+
+    labels: Sequence[str]
+    tops: dict[str, list[Prediction]]
+
+
 @dataclass(frozen=True)
 class Request:
     """What is wanted of each frame besides the top five."""

@@ -139,9 +139,18 @@ class Pipeline:
             self._loading = self.start(f"{'Tuning' if tune else 'Loading'} {setup.title}", work)
         self.listener(Change.NETWORK)
 
+    def stay(self) -> None:
+        """Give up whatever is being loaded."""
+        with self._wake:
+            if self._loading is not None and self.loaded is not None:
+                self._loading.cancel()
+                self._loading, self.wanted = None, self.loaded.setup
+        self.listener(Change.NETWORK)
+
     def start(self, title: str, work: Callable[[Task], None]) -> Task:
         task = Task(title, work, lambda: self.listener(Change.TASKS), self._ended)
         with self._wake:
+            task.cancelled = self.closed
             self.tasks += (task,)
             self.keep_track(task.thread)
             task.thread.start()
@@ -152,10 +161,10 @@ class Pipeline:
         self.failures.append(Failure(error, setup))
         self.listener(Change.FAILURE)
 
-    def profile(self) -> RunProfile | None:
-        """The medians of the latest runs."""
+    def profile(self, loaded: Loaded | None) -> RunProfile | None:
+        """The medians of its latest runs."""
         with self._wake:
-            runs = list(self.loaded.runs) if self.loaded else []
+            runs = list(loaded.runs) if loaded else []
         return RunProfile.percentile(runs) if runs else None
 
     def pixels(self) -> Array | None:
@@ -170,11 +179,11 @@ class Pipeline:
         """Have `close` wait for a thread that is about to start."""
         self._threads = [*(other for other in self._threads if other.is_alive()), thread]
 
-    def close(self, patience: float = 1.0) -> bool:
+    def close(self, patience: float = 0.7) -> bool:
         """Whether every thread ended in time. One that a camera or the network blocks cannot be interrupted."""
         self.listener = lambda change: None
         with self._wake:
-            self.closed = True
+            patience, self.closed = 0 if self.closed else patience, True
             for task in self.tasks:
                 task.cancel()
             if self.source is not None:

@@ -8,11 +8,15 @@ from typing import Any
 
 from platformdirs import user_config_path
 
+from app.setup import Setup
 from app.sources.address import is_address, shown_address
 from engine.files import replacing
+from engine.networks import BUILT_IN
+from engine.options import TARGETS
 
 VERSION = 1
 MOST_RECENT = 10
+_SETUP_TYPES = {"network": (str,), "target": (str,), "device": (str, int), "threads": (int,), "fast_math": (bool,)}
 
 
 def settings_file() -> Path:
@@ -27,6 +31,7 @@ class Settings:
     mirror_camera: bool = True
     show_crop: bool = True
     show_strip: bool = True
+    movable_panels: bool = False
     resolution: str = "1280x720"
     geometry: str = ""
     docks: str = ""
@@ -34,7 +39,9 @@ class Settings:
     networks: list[str] = field(default_factory=list)
     """The user's own, newest first."""
     preprocessing: dict[str, str] = field(default_factory=dict)
-    """The answer given for each ONNX file."""
+    """The answer given for each network that states none, by its `_stamp`."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """Likewise."""
     setup: dict[str, Any] = field(default_factory=dict)
     path: Path | None = None
 
@@ -62,7 +69,7 @@ class Settings:
         content = {"version": VERSION} | {name: value for name, value in asdict(self).items() if name != "path"}
         with suppress(OSError):
             self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with replacing(self.path) as temporary:
+            with replacing(self.path, durable=False) as temporary:
                 temporary.write_text(json.dumps(content, indent=1), encoding="utf-8")
 
     def remember(self, source: str) -> None:
@@ -71,6 +78,42 @@ class Settings:
             self.recent = first(str(Path(source).absolute()), self.recent)
         elif shown_address(source) == source:
             self.recent = first(source, self.recent)
+
+    def remember_setup(self, setup: Setup) -> None:
+        """Only one that loaded. Options such as `--data` are not remembered, so neither is what they went with."""
+        if setup.preparation.keys() <= {"labels", "preprocess"}:
+            self.setup = {name: getattr(setup, name) for name in _SETUP_TYPES}
+        if setup.network not in BUILT_IN:
+            self.networks = first(setup.network, self.networks)
+
+    def last_setup(self) -> Setup:
+        setup = Setup(**{key: v for key, v in self.setup.items() if type(v) in _SETUP_TYPES.get(key, ())})
+        return setup if setup.target in TARGETS else Setup()
+
+    def remember_answers(self, setup: Setup) -> None:
+        """Keep the preprocessing and the labels that the user chose in the window for this network."""
+        for name, answers in (("preprocess", self.preprocessing), ("labels", self.labels)):
+            answers.pop(_stamp(setup.network), None)
+            if value := setup.preparation.get(name):
+                answers[_stamp(setup.network)] = str(value)
+
+    def answered(self, setup: Setup) -> Setup:
+        """With those answers, unless the set-up has its own."""
+        given, stamp = setup.preparation, _stamp(setup.network)
+        if stamp in self.labels and "labels" not in given:
+            setup = setup.prepared(labels=self.labels[stamp])
+        if stamp in self.preprocessing and not given.keys() & {"preprocess", "mean", "std"}:
+            setup = setup.prepared(preprocess=self.preprocessing[stamp])
+        return setup
+
+
+def _stamp(network: str) -> str:
+    """Another export under the same name, or a new config beside it, may need other answers."""
+    path, stamp = Path(network), network
+    for file in (path, path.parent / "config.json") if path.is_absolute() else ():
+        with suppress(OSError):
+            stamp += f"|{file.stat().st_size}|{file.stat().st_mtime_ns}"
+    return stamp
 
 
 def first(item: str, items: list[str]) -> list[str]:

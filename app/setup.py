@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.networks import BUILT_IN, DEFAULT
+from engine.options import Options
 
 _PREPARATION = ("labels", "data", "input_size", "preprocess", "mean", "std", "bgr", "crop")
 
@@ -43,7 +44,16 @@ class Setup:
         data = start.preparation.get("data")
         shared = {"data": data} if data and network in BUILT_IN and Path(data, network).is_dir() else {}
         preparation = start.preparation if network == start.network else shared
-        return replace(self, network=network, dummies=(), taps=(), preparation=preparation)
+        return replace(self.plain, network=network, preparation=preparation)
+
+    @property
+    def options(self) -> Options:
+        return Options(self.target, self.device, self.threads, self.fast_math, self.enable_tuner, self.tuner_file)
+
+    @property
+    def plain(self) -> "Setup":
+        """With no Dummy and no tap."""
+        return replace(self, dummies=(), taps=())
 
     @property
     def title(self) -> str:

@@ -1,5 +1,7 @@
 """From what a user names to the source that shows it."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,12 +15,17 @@ from app.sources.pictures import Pictures
 from app.sources.video import Video
 from engine.errors import InputError
 
+_MISTYPED = re.compile(r"\s*([^/\\:]{2,}:.*@|[a-z]{3,}:/)", re.IGNORECASE)
+"""An address, which may hold a password, and so must not be named as a missing file."""
+
 
 def choose_source(given: Sequence[str]) -> Source:
     """Pictures and folders, one video, or one stream. With nothing, the sample photos."""
     if not given:
         return Pictures(samples(), "Sample photos")
     names = [url2pathname(urlsplit(name).path) if name.startswith("file:///") else name for name in given]
+    if any(_MISTYPED.match(name) and not is_address(name) and not os.path.exists(name) for name in names):  # noqa: PTH110
+        raise InputError("a stream's address must start with its scheme, as in rtsp:// or http://")
     moving = [n for n in names if is_address(n) or (n.lower().endswith(VIDEO_SUFFIXES) and not Path(n).is_dir())]
     if not moving:
         return Pictures(names)

@@ -22,6 +22,7 @@ class Pictures(Source):
         super().__init__(name or (first.name or str(first) if len(given) == 1 else f"{len(given)} items"))
         self._given = given
         self.paths: list[Path] = []
+        self.names: list[str] = []
         self.index = 0
 
     @property
@@ -35,7 +36,8 @@ class Pictures(Source):
         self._changed(self)
 
     def _produce(self) -> None:
-        self.paths = self._find()
+        paths = self._find()
+        self.names, self.paths = [path.name for path in paths], paths
         self._changed(self)
         while not self._stopped:
             self._load(self.paths[shown := self.index])

@@ -1,7 +1,7 @@
 """Two set-ups on one picture: their answers and, for one network, time and numerical difference node by node."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,9 @@ from engine.tensor import PICTURE, Array
 
 WARM_UP = 2
 
+Sample = Array | Mapping[str, Array]
+"""An RGB picture, or the inputs of `Network.run` by name."""
+
 
 @dataclass(frozen=True)
 class Side:
@@ -24,6 +27,7 @@ class Side:
     network: str
     device: str
     top: list[Prediction]
+    """Empty for a network that is no classifier."""
     profile: RunProfile
     meaningless: bool
 
@@ -52,29 +56,38 @@ class Comparison:
 
 
 def compare(
-    first: Network, second: Network, picture: Array, *, runs: int = 10, progress: Progress = quiet
+    first: Network, second: Network, sample: Sample, *, runs: int = 10, progress: Progress = quiet
 ) -> Comparison:
-    """Classify an RGB picture `runs` times on each network, in turns so that both meet the same load."""
+    """Run the sample `runs` times on each network, in turns so that both meet the same load."""
     rounds = []
     for done in range(WARM_UP + runs):
         progress("Timing both set-ups", done, WARM_UP + runs)
-        rounds.append([network.classify(picture) for network in (first, second)])
+        rounds.append([_run(network, sample) for network in (first, second)])
     sides = []
     for network, results in zip((first, second), zip(*rounds[WARM_UP:], strict=True), strict=True):
-        median = RunProfile.percentile([result.profile for result in results])
-        sides.append(Side(network.name, network.device, list(results[-1].top), median, results[-1].meaningless))
+        median = RunProfile.percentile([profile for _, profile in results])
+        sides.append(Side(network.name, network.device, results[-1][0], median, network.meaningless))
     if _wiring(first.graph) != _wiring(second.graph):
         return Comparison(sides[0], sides[1], [])
 
     theirs = {step.output for step in sides[1].profile}
     shared = {s.output: s for s in sides[0].profile if s.output in theirs and first.graph[s.output].spec != PICTURE}
     times = [_times(first.graph, side.profile, shared) for side in sides]
-    tensors = [_tensors(network, picture, shared, progress) for network in (first, second)]
+    tensors = [_tensors(network, sample, shared, progress) for network in (first, second)]
     differences = [
         Difference(step.name, step.type, name, times[0][name], times[1][name], *_gap(*(t[name] for t in tensors)))
         for name, step in shared.items()
     ]
     return Comparison(sides[0], sides[1], differences)
+
+
+def _run(network: Network, sample: Sample) -> tuple[list[Prediction], RunProfile]:
+    if isinstance(sample, Mapping) and (network.model.probabilities_name is None or len(sample) != 1):
+        network.run(sample)
+        assert network.session.profile is not None
+        return [], network.session.profile
+    result = network.classify_tensor(*sample.values()) if isinstance(sample, Mapping) else network.classify(sample)
+    return list(result.top), result.profile
 
 
 def _wiring(graph: Graph) -> list[object]:
@@ -93,10 +106,11 @@ def _times(graph: Graph, profile: RunProfile, shared: Collection[str]) -> Counte
     return times
 
 
-def _tensors(network: Network, picture: Array, names: Collection[str], progress: Progress) -> dict[str, Array]:
+def _tensors(network: Network, sample: Sample, names: Collection[str], progress: Progress) -> dict[str, Array]:
     """From a second plan: taps stop the reuse of memory, so they would change the times."""
     with Session(network.graph, network.session.options, taps=names, progress=progress) as session:
-        return session.compute({network.graph.inputs[0].name: picture}, names)
+        feeds = network._feeds((sample,)) if isinstance(sample, Mapping) else {network.graph.inputs[0].name: sample}
+        return session.compute(feeds, names)
 
 
 def _gap(first: Array, second: Array) -> tuple[float, float]:

@@ -1,0 +1,143 @@
+"""Choosing a set-up: network, target and device, threads, fast math."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtGui import QAction, QEnterEvent, QWheelEvent
+from PySide6.QtWidgets import QComboBox, QListView
+
+from app.setup import Setup, title_of
+from app.ui.parts import describe, tip
+from app.ui.state import State
+from engine.errors import TargetError
+from engine.networks import BUILT_IN, is_downloaded
+from engine.options import TARGETS
+from engine.text import printable
+
+TARGET_TITLES = {"cpu": "CPU", "cl": "OpenCL", "gles": "OpenGL ES", "reference": "NumPy reference"}
+
+Place = tuple[str, str | int | None]
+"""A target and a device."""
+Entry = tuple[str, Any, str]
+"""What is shown, what it stands for, and a tooltip."""
+
+
+class Chooser(QComboBox):
+    """Its list is as wide as its entries, however narrow the box."""
+
+    approached = Signal()
+
+    def __init__(self, name: str, hint: str, letters: int, chosen: Callable[[Any], None]) -> None:
+        super().__init__()
+        self.values: list[Any] = []
+        self._entries: Sequence[Entry] = ()
+        describe(self, name, hint)
+        self.setView(QListView(self))
+        self.setMaxVisibleItems(18)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(letters)
+        self.activated.connect(lambda place: chosen(self.values[place]))
+
+    def offer(self, entries: Sequence[Entry], current: Any) -> None:
+        if fresh := entries != self._entries:
+            self._entries, self.values = entries, [value for _, value, _ in entries]
+            self.clear()
+            self.addItems([printable(text) for text, _, _ in entries])
+            for place, (_, _, hint) in enumerate(entries):
+                if hint:
+                    self.setItemData(place, tip(hint), Qt.ItemDataRole.ToolTipRole)
+        self.setCurrentIndex(self.values.index(current) if current in self.values else -1)
+        if fresh and self.view().isVisible():
+            self.showPopup()  # At its new size.
+
+    def enterEvent(self, event: QEnterEvent) -> None:
+        self.approached.emit()
+        super().enterEvent(event)
+
+    def showPopup(self) -> None:
+        self.approached.emit()
+        self.view().setMinimumWidth(min(self.view().sizeHintForColumn(0) + 24, 700))
+        super().showPopup()
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        """A stray turn of the wheel must not start a download."""
+        event.ignore()
+
+
+class SetupChoosers(QObject):
+    """Four controls for a layout of the owner's. They show `setup`, and say what the user would have instead."""
+
+    chosen = Signal(object)
+
+    def __init__(self, state: State, parent: QObject) -> None:
+        super().__init__(parent)
+        self._state = state
+        self.setup = Setup()
+        self.network = Chooser("Network", "The network that classifies", 16, self._choose_network)
+        self.target = Chooser("Target and device", "Where it runs", 10, self._choose_device)
+        self.threads = Chooser("Threads", "Threads of the CPU target", 6, lambda count: self._choose(threads=count))
+        self.fast_math = QAction("Fast math", self, checkable=True)
+        self.fast_math.setToolTip("16-bit arithmetic: faster, and very nearly the same answers")
+        self.fast_math.triggered.connect(lambda: self._choose(fast_math=self.fast_math.isChecked()))
+        self.target.approached.connect(state.look_for_devices)
+        state.devices_found.connect(lambda: self.show(self.setup))
+
+    def show(self, setup: Setup) -> None:
+        self.setup = setup
+        own = dict.fromkeys([*self._state.settings.networks, setup.network])
+        networks = [*map(_built_in, BUILT_IN), *((title_of(name), name, name) for name in own if name not in BUILT_IN)]
+        self.network.offer(networks, setup.network)
+        self.target.offer(*self._targets(setup))
+        counts = sorted({*range(1, (os.cpu_count() or 1) + 1), setup.threads or 1})
+        threads = [(f"{count} thread{'s' * (count > 1)}", count, "") for count in counts]
+        self.threads.offer([("All cores", None, ""), *threads], setup.threads)
+        self.threads.setEnabled(setup.target in ("cpu", "neon"))
+        self.fast_math.setChecked(setup.fast_math)
+
+    def _targets(self, setup: Setup) -> tuple[list[Entry], Place]:
+        """Every device once they are known; until then each target, on the device that the engine prefers."""
+        loaded, target = self._state.loaded, setup.target.replace("neon", "cpu")
+        runs = loaded and (loaded.setup.target, loaded.setup.device) == (setup.target, setup.device)
+        running = loaded.outline.device if loaded and runs else ""
+        entries: list[Entry] = [
+            (_title(d.target, "not available" if d.problem else d.name), (d.target, d.index), d.problem or d.name)
+            for d in self._state.devices
+        ] or [(_title(other, ""), (other, None), "") for other in ("cpu", "cl", "gles") if other != target]
+        own = [device for device in self._state.devices if device.target == target]
+        for device in own:
+            if (
+                len(own) == 1
+                or setup.device == device.index
+                or (type(setup.device) is not int and device.name in running)
+            ):
+                return entries, (target, device.index)
+        entries.append((_title(target, running.partition(", ")[0]), (target, setup.device), running))
+        return sorted(entries, key=lambda entry: TARGETS.index(entry[1][0])), (target, setup.device)
+
+    def _choose(self, **changes: Any) -> None:
+        self.chosen.emit(replace(self.setup, **changes))
+
+    def _choose_network(self, name: str) -> None:
+        self.chosen.emit(self._state.with_network(self.setup, name))
+
+    def _choose_device(self, place: Place) -> None:
+        target, device = place
+        if problem := next((d.problem for d in self._state.devices if (d.target, d.index) == place), None):
+            self._state.pipeline.fail(TargetError(problem))
+            self.show(self.setup)
+        elif place != self._targets(self.setup)[1]:
+            self._choose(target=target, device=None if target == "cpu" else device)
+
+
+def _built_in(name: str) -> Entry:
+    entry = BUILT_IN[name]
+    text = name if is_downloaded(name) else f"{name}  ↓ {entry.megabytes} MB"
+    return text, name, f"{entry.repository}\n{entry.gmac} GMAC"
+
+
+def _title(target: str, device: str) -> str:
+    return f"{TARGET_TITLES[target]} · {device}" if device and target != "reference" else TARGET_TITLES[target]

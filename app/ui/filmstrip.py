@@ -1,0 +1,84 @@
+"""The pictures of a folder, each with its top label."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QModelIndex, QRectF, QSize, Qt
+from PySide6.QtGui import QHelpEvent, QPainter, QResizeEvent, QWheelEvent
+from PySide6.QtWidgets import QToolTip
+
+from app import colours
+from app.pipeline import Change
+from app.sources.pictures import Pictures
+from app.ui.parts import CENTRE, fitted, image_of, rounded, sized, tip, write
+from app.ui.state import State
+from app.ui.theme import Role, colour
+from app.ui.tiles import Tiles
+
+_TILE = QSize(104, 80)
+
+
+class Filmstrip(Tiles):
+    def __init__(self, state: State) -> None:
+        super().__init__("Pictures", _TILE)
+        self._state = state
+        self.paths: list[Path] = []
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setFixedHeight(_TILE.height() + 17)
+        self.setViewportMargins(6, 6, 6, 0)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.selectionModel().currentChanged.connect(self._go)
+        self.horizontalScrollBar().valueChanged.connect(self._want)
+        state.changed.connect(self._follow)
+
+    def paint_tile(self, painter: QPainter, box: QRectF, place: int) -> None:
+        glance, frame = self._state.album.glance(self.paths[place]), box.adjusted(0, 0, 0, -17)
+        painter.setRenderHints(QPainter.RenderHint.SmoothPixmapTransform | QPainter.RenderHint.Antialiasing)
+        painter.setFont(sized(self.font(), 11))
+        if glance is not None and glance.thumbnail is not None:
+            height, width = glance.thumbnail.shape[:2]
+            painter.drawImage(fitted(width, height, frame), image_of(glance.thumbnail))
+        else:
+            rounded(painter, frame, colour(Role.AlternateBase), 4)
+            write(painter, frame, "Unreadable" if glance else "", colours.WARNING, CENTRE)
+        label = glance.label.split(", ")[0] if glance else ""
+        line = QRectF(box.left(), frame.bottom() + 2, box.width(), 16)
+        write(
+            painter, line, label or self.paths[place].name, colour(Role.Text if label else Role.PlaceholderText), CENTRE
+        )
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent) and (index := self.indexAt(event.pos())).isValid():
+            glance = self._state.album.glance(path := self.paths[index.row()])
+            QToolTip.showText(event.globalPos(), tip(f"{path.name}\n{glance.error or glance.label if glance else ''}"))
+            return True
+        return super().viewportEvent(event)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        bar, turn = self.horizontalScrollBar(), event.angleDelta()
+        bar.setValue(bar.value() - turn.x() - turn.y())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._want()
+
+    def _follow(self, change: Change) -> None:
+        source = self._state.pipeline.source
+        if Change.SOURCE in change:
+            paths = source.paths if isinstance(source, Pictures) else []
+            if paths is not self.paths:
+                self.paths = paths
+                self.names.setStringList(source.names if paths and isinstance(source, Pictures) else [])
+            if paths and isinstance(source, Pictures):
+                self.setCurrentIndex(self.names.index(source.index))
+        if self.paths and change & (Change.SOURCE | Change.PROFILE | Change.ALBUM | Change.NETWORK):
+            self._want()
+            self.viewport().update()
+
+    def _go(self, index: QModelIndex) -> None:
+        source = self._state.pipeline.source
+        if isinstance(source, Pictures) and index.isValid() and index.row() != source.index:
+            source.show(index.row())
+
+    def _want(self) -> None:
+        first = self.horizontalScrollBar().value() // _TILE.width()
+        self._state.album.want(self.paths[first : first + self.width() // _TILE.width() + 3] if self.paths[1:2] else ())

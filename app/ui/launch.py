@@ -1,0 +1,100 @@
+"""Opening the window, and saying what is missing where it cannot open."""
+
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from app.exports import check_destination
+from app.pipeline import Pipeline
+from app.settings import Settings, settings_file
+from app.setup import Setup
+from engine.errors import EngineError
+from engine.text import printable
+
+_WITHOUT = "`nodelens classify FILE` and `nodelens profile` need no window."
+_LIBRARIES = (
+    "On Debian, Ubuntu and Raspberry Pi OS, install Qt's system libraries with:\n"
+    "  sudo apt install libegl1 libgl1 libglib2.0-0 libfontconfig1 libdbus-1-3 libxkbcommon-x11-0 libxcb-cursor0 "
+    "libxcb-icccm4 libxcb-keysyms1 libxcb-shape0"
+)
+
+
+def open_window(
+    sources: Sequence[str] = (),
+    camera: int | None = None,
+    setup: Setup | None = None,
+    quit_after: float | None = None,
+    report: Path | None = None,
+) -> int:
+    """Run the window until it closes, and return the exit status. With no `setup`, the remembered one.
+
+    A timed run neither reads nor changes the settings, so that it measures the same thing each time.
+    """
+    timed = quit_after is not None or report is not None
+    settings = Settings() if timed else Settings.load(settings_file())
+    start = settings.answered(setup or settings.last_setup())
+    if report is not None:
+        check_destination(report, (), [*sources, *start.inputs])
+    # A busy worker keeps the GIL this long from a paint, which asks for it many times.
+    sys.setswitchinterval(0.001)
+    pipeline = Pipeline()
+    try:
+        pipeline.load(start)  # The engine's process starts while Qt does.
+        _start_qt(pipeline)
+        from app.ui.application import run
+        from app.ui.report import Recorder
+        from app.ui.state import State
+        from app.ui.window import Window
+
+        state = State(pipeline, settings, start)
+        window = Window(state)
+        if camera is None:
+            state.open(sources)
+        else:
+            state.start_camera(camera)
+        gc.freeze()  # A full collection would otherwise walk all of Qt's bindings between two frames.
+        status = run(window, Recorder(window, quit_after, report) if timed else None)
+    finally:
+        ended = pipeline.close()
+    if not ended:
+        _leave(status)  # A thread is stuck in a camera's or a stream's read, and would abort an orderly exit.
+    return status
+
+
+def _start_qt(pipeline: Pipeline) -> None:
+    try:
+        from PySide6.QtCore import QtMsgType, qInstallMessageHandler
+        from PySide6.QtWidgets import QApplication
+    except ImportError as error:
+        raise EngineError(f"the window cannot open: {error}.\n{_LIBRARIES}\n{_WITHOUT}") from None
+    heard: list[str] = []
+
+    def hear(kind: QtMsgType, context: object, text: str) -> None:
+        heard.append(text)
+        if kind == QtMsgType.QtFatalMsg:  # Qt aborts as soon as this returns.
+            print(f"nodelens: the window cannot open: {_cause(heard)}\n{_WITHOUT}", file=sys.stderr)
+            pipeline.close()
+            _leave(1)
+
+    if QApplication.instance() is None:
+        qInstallMessageHandler(hear)
+        QApplication(["nodelens"])
+        qInstallMessageHandler(None)
+
+
+def _cause(heard: list[str]) -> str:
+    """Qt blames libxcb-cursor0 whatever went wrong, so the display is looked at first."""
+    display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if not display and not os.environ.get("QT_QPA_PLATFORM") and sys.platform not in ("win32", "darwin"):
+        return "there is no display. Over SSH, connect with `ssh -X`."
+    if any("could not connect to display" in text for text in heard):
+        return f"the display {printable(display or '')} does not answer. Over SSH, connect with `ssh -X`."
+    return f"{printable(heard[max(len(heard) - 2, 0)].splitlines()[0])}\n{_LIBRARIES}"
+
+
+def _leave(status: int) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

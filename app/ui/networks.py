@@ -1,0 +1,139 @@
+"""The user's own network: opening it, its labels, and the question of its preprocessing."""
+
+from dataclasses import replace
+
+from PySide6.QtWidgets import (
+    QButtonGroup,
+    QDialog,
+    QDialogButtonBox,
+    QFileDialog,
+    QFrame,
+    QGridLayout,
+    QRadioButton,
+    QWidget,
+)
+
+from app.analyst import Analyst
+from app.messages import Previews
+from app.setup import Setup
+from app.tasks import Task
+from app.ui.choosers import Chooser
+from app.ui.parts import RIGHT, Text, choose_files, column, percent, present, row
+from app.ui.state import State
+from engine.errors import EngineError
+from engine.labels import class_names
+from engine.networks import BUILT_IN, PRESETS
+
+_ABOUT = {
+    "imagenet": "ImageNet's mean and deviation. PyTorch, timm and most of the ONNX Model Zoo.",
+    "tf": "From -1 to 1. Keras's MobileNet, Inception and ResNet v2.",
+    "caffe": "BGR from 0 to 255, less the mean. Caffe, and Keras's VGG and ResNet.",
+    "unit": "From 0 to 1, with nothing taken off.",
+}
+_LABEL_FILES = ["Labels (*.txt *.json *.names)", "All files (*)"]
+
+
+def open_network(state: State, parent: QWidget) -> None:
+    def chosen(names: list[str]) -> None:
+        state.use_network(names[0].removesuffix("config.json"))
+
+    filters = ["ONNX files and timm checkpoints (*.onnx *.safetensors)", "All files (*)"]
+    present(choose_files(parent, "Open network", QFileDialog.FileMode.ExistingFile, filters, chosen))
+
+
+def open_labels(state: State, parent: QWidget) -> None:
+    def chosen(names: list[str]) -> None:
+        state.answer(state.pipeline.wanted.prepared(labels=names[0]))
+
+    present(choose_files(parent, "Open labels", QFileDialog.FileMode.ExistingFile, _LABEL_FILES, chosen))
+
+
+def download_all(state: State) -> None:
+    def work(task: Task) -> None:
+        for name in BUILT_IN:
+            task.child().call(Analyst.download, name)
+
+    state.run("Downloading networks", work, lambda _: state.said.emit("All built-in networks now work offline."))
+
+
+def ask_preprocessing(state: State, parent: QWidget, setup: Setup) -> None:
+    """Tries each choice on the current picture first, while the present network goes on."""
+    kept = {name: value for name, value in setup.preparation.items() if name not in ("mean", "std", "bgr")}
+    setup = replace(setup.plain, preparation=kept)
+
+    def work(task: Task) -> Previews:
+        child = task.child()
+        return child.call(Analyst.preview, setup, state.pipeline.pixels())
+
+    state.run(f"Trying {setup.title}", work, lambda found: present(PreprocessingDialog(state, parent, setup, found)))
+
+
+class PreprocessingDialog(QDialog):
+    """Nothing is chosen beforehand: a wrong guess gives plausible wrong answers, and confidence does not tell."""
+
+    def __init__(self, state: State, parent: QWidget, setup: Setup, previews: Previews) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Preprocessing")
+        self._state, self._setup, self._previews = state, setup, previews
+        self.choices = QButtonGroup(self)
+        self.answers = {name: [(Text(), Text(muted=True)) for _ in top[:3]] for name, top in previews.tops.items()}
+        self.labels = Chooser("Class names", "", 16, self._choose_labels)
+        self.problem = Text(muted=True, wrap=True)
+        grid = QGridLayout()
+        for place, name in enumerate(PRESETS):
+            grid.addWidget(self._card(place, name), *divmod(place, 2))
+        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
+        self.use = buttons.addButton("Use and remember", QDialogButtonBox.ButtonRole.AcceptRole)
+        self.use.setEnabled(False)
+        self.use.setDefault(True)
+        question = Text(
+            f"How were pictures prepared when {setup.title} was trained? A wrong choice gives plausible wrong "
+            "answers. This is what each choice makes of the current picture.",
+            wrap=True,
+        )
+        last = row(Text("Class names"), self.labels, QWidget(), 1, buttons)
+        self.setLayout(column(question, grid, self.problem, last, margin=16, spacing=10))
+        self.setMinimumWidth(620)
+        self.choices.idToggled.connect(lambda: self.use.setEnabled(True))
+        buttons.accepted.connect(self.accept)
+        buttons.rejected.connect(self.reject)
+        self.accepted.connect(self._answer)
+        self._relabel(None)
+
+    def _card(self, place: int, name: str) -> QFrame:
+        card, choice = QFrame(), QRadioButton(name)
+        card.setObjectName("card")
+        choice.setStyleSheet("font-weight: 600")
+        self.choices.addButton(choice, place)
+        for _, score in self.answers[name]:
+            score.setAlignment(RIGHT)
+        about = Text(_ABOUT.get(name, ""), muted=True, wrap=True)
+        rows = [row(label, 1, score) for label, score in self.answers[name]]
+        card.setLayout(column(choice, about, 1, *rows, margin=10, spacing=4))
+        return card
+
+    def _choose_labels(self, labels: str | None) -> None:
+        if labels == "":
+            mode = QFileDialog.FileMode.ExistingFile
+            present(choose_files(self, "Open labels", mode, _LABEL_FILES, lambda names: self._relabel(names[0])))
+        self._relabel(labels or None)
+
+    def _relabel(self, labels: str | None) -> None:
+        names, self._labels = self._previews.labels, labels
+        self.problem.say("")
+        try:
+            names = class_names(labels, len(names)) if labels else names
+        except EngineError as error:
+            self._labels = None
+            self.problem.say(str(error))
+        entries: list[tuple[str, str | None, str]] = [("As they are", None, ""), ("ImageNet's", "imagenet", "")]
+        entries += [(labels, labels, "")] if labels and self._labels not in (None, "imagenet") else []
+        self.labels.offer([*entries, ("From a file…", "", "")], self._labels)
+        for name, top in self._previews.tops.items():
+            for (label, score), prediction in zip(self.answers[name], top, strict=False):
+                label.say(names[prediction.index])
+                score.say(percent(prediction.score))
+
+    def _answer(self) -> None:
+        setup = self._setup.prepared(preprocess=list(PRESETS)[self.choices.checkedId()])
+        self._state.answer(setup.prepared(labels=self._labels) if self._labels else setup)

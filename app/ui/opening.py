@@ -1,0 +1,95 @@
+"""Every way in for a picture, a video or a stream: dialogs, drops and the clipboard."""
+
+import os
+import re
+from urllib.parse import quote, unquote
+
+import numpy as np
+from PySide6.QtCore import QMimeData
+from PySide6.QtGui import QImage, QPainter
+from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFileDialog, QFormLayout, QLineEdit, QWidget
+
+from app.sources.address import is_address
+from app.sources.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from app.sources.pictures import Pasted
+from app.ui.parts import Text, choose_files, present
+from app.ui.state import State
+from engine.errors import InputError
+from engine.tensor import Array
+
+
+def open_files(state: State, parent: QWidget) -> None:
+    patterns = " ".join(f"*{suffix} *{suffix.upper()}" for suffix in (*PICTURE_SUFFIXES, *VIDEO_SUFFIXES))
+    filters = [f"Pictures and videos ({patterns})", "All files (*)"]
+    dialog = choose_files(parent, "Open", QFileDialog.FileMode.ExistingFiles, filters, state.open)
+    dialog.setOption(QFileDialog.Option.HideNameFilterDetails)
+    present(dialog)
+
+
+def open_folder(state: State, parent: QWidget) -> None:
+    present(choose_files(parent, "Open folder", QFileDialog.FileMode.Directory, [], state.open))
+
+
+def receive(state: State, data: QMimeData) -> None:
+    """What was dropped or pasted. A browser offers both pixels and their address, and the pixels need no network."""
+    urls = data.urls()
+    names = [url.toLocalFile() for url in urls if url.isLocalFile()]
+    if not names and data.hasImage() and not (image := QImage(data.imageData())).isNull():
+        state.show(Pasted(_pixels(image)))
+        return
+    typed = [line.strip().strip('"') for line in data.text().splitlines()[:1000]]
+    # Other text is never named in a message: a clipboard may well hold a password.
+    names = names or [bytes(url.toEncoded().data()).decode() for url in urls]
+    names = names or [line for line in typed if is_address(line) or os.path.exists(line)]  # noqa: PTH110
+    if len(names) == 1 and (names[0].lower().endswith(".onnx") or os.path.exists(f"{names[0]}/model.safetensors")):  # noqa: PTH110
+        state.use_network(names[0])
+    elif names:
+        state.open(names)
+    else:
+        state.pipeline.fail(InputError("there is no picture, file or stream address to open in that"))
+
+
+def _pixels(image: QImage) -> Array:
+    """With transparency on white, as from a file."""
+    image.setDevicePixelRatio(1)
+    flat = QImage(image.size(), QImage.Format.Format_RGBX8888)
+    flat.fill("white")
+    with QPainter(flat) as painter:
+        painter.drawImage(0, 0, image)
+    return np.frombuffer(flat.constBits(), np.uint8).reshape(flat.height(), -1, 4)[:, : flat.width(), :3].copy()
+
+
+class StreamDialog(QDialog):
+    """A password that arrives inside the address moves to the hidden field at once."""
+
+    def __init__(self, state: State, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Open stream")
+        self.address = QLineEdit(placeholderText="rtsp://camera.local/stream")
+        self.address.setMinimumWidth(360)
+        self.user, self.password = QLineEdit(), QLineEdit(echoMode=QLineEdit.EchoMode.Password)
+        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Open | QDialogButtonBox.StandardButton.Cancel)
+        self._open = buttons.button(QDialogButtonBox.StandardButton.Open)
+        form = QFormLayout(self)
+        form.addRow("&Address", self.address)
+        form.addRow("&User", self.user)
+        form.addRow("&Password", self.password)
+        form.addRow(Text("An address with a password is not remembered.", muted=True))
+        form.addRow(buttons)
+        self.address.textChanged.connect(self._tidy)
+        buttons.accepted.connect(self.accept)
+        buttons.rejected.connect(self.reject)
+        self.accepted.connect(lambda: state.open([self.url()]))
+        self._tidy()
+
+    def url(self) -> str:
+        scheme, _, rest = self.address.text().strip().partition("://")
+        user, password = quote(self.user.text(), safe=""), quote(self.password.text(), safe="")
+        return f"{scheme}://{user}:{password}@{rest}" if user or password else f"{scheme}://{rest}"
+
+    def _tidy(self) -> None:
+        if found := re.fullmatch(r"\s*(\w+://)([^:/@]*):(?!\d+/)(.*)@(.*)", self.address.text()):
+            self.user.setText(unquote(found[2]))
+            self.password.setText(unquote(found[3]))
+            self.address.setText(found[1] + found[4])
+        self._open.setEnabled(is_address(self.address.text().strip()))

@@ -1,0 +1,1 @@
+"""What the docks hold. A panel that is out of sight does no work."""

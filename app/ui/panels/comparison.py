@@ -1,0 +1,152 @@
+"""The present set-up against another, on the same frame."""
+
+import math
+from dataclasses import replace
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFrame, QPushButton, QTreeWidget, QTreeWidgetItem
+
+from app.analyst import Analyst
+from app.pipeline import Change
+from app.setup import Setup
+from app.tasks import Task
+from app.ui.choosers import SetupChoosers
+from app.ui.panels.base import Panel
+from app.ui.parts import RIGHT, Text, button_for, column, describe, milliseconds, percent, row, tip
+from app.ui.state import Selection, State
+from engine.inspection import Comparison, Difference, Side
+from engine.text import printable
+
+_INVITATION = "A is the set-up in the toolbar. Choose B above, then compare them on this frame."
+
+
+class ComparePanel(Panel):
+    def __init__(self, state: State) -> None:
+        super().__init__(state, "Compare")
+        self.comparison: Comparison | None = None
+        self._task: Task | None = None
+        self._chosen = False
+        self.other = other = SetupChoosers(state, self)
+        other.chosen.connect(self._choose)
+        self.button = QPushButton("Compare")
+        self.button.clicked.connect(self.compare)
+        self.verdict = Text(_INVITATION, muted=True, wrap=True)
+        self.cards = _Card("A"), _Card("B")
+        self.table = QTreeWidget()
+        self.table.setRootIsDecorated(False)
+        self.table.setUniformRowHeights(True)
+        self.table.setSortingEnabled(True)
+        describe(self.table, "Differences node by node")
+        self.table.setHeaderLabels(["Node", "A ms", "B ms", "Difference"])
+        self.table.headerItem().setToolTip(3, "The largest difference between the results, over A's largest value")
+        for section, width in enumerate((150, 62, 62, 70)):
+            self.table.setColumnWidth(section, width)
+            if section:
+                self.table.headerItem().setTextAlignment(section, RIGHT)
+        self.table.sortByColumn(-1, Qt.SortOrder.AscendingOrder)
+        self.table.setHeaderHidden(True)
+        self.table.itemClicked.connect(self._select)
+        first = row(Text("B"), other.network, 3, other.target, 2)
+        second = row(other.threads, 1, button_for(other.fast_math, with_text=True), self.button, 1)
+        cards = row(self.cards[0], 1, self.cards[1], 1)
+        self.setLayout(column(column(first, second, cards, self.verdict, margin=8), self.table, 1, spacing=0))
+        state.changed.connect(self._follow)
+
+    def refresh(self) -> None:
+        """Until the user chooses, B is A with fast math the other way."""
+        wanted = self.state.pipeline.wanted.plain
+        if not self._chosen and (other := replace(wanted, fast_math=not wanted.fast_math)) != self.other.setup:
+            self.other.show(other)
+
+    def compare(self) -> None:
+        pipeline = self.state.pipeline
+        if pipeline.source is not None:
+            pipeline.source.pause(True)  # A running stream would share the cores with what is being timed.
+        if self.state.loaded is None or (pixels := pipeline.pixels()) is None:
+            return
+        if self._task is not None:
+            self._task.cancel()
+        self.refresh()
+        first, second = replace(self.state.loaded.setup, taps=()), self.other.setup
+        name = pipeline.frame.name if pipeline.frame else ""
+        self._task = self.state.run(
+            "Comparing",
+            lambda task: task.child().call(Analyst.compare, first, second, pixels),
+            lambda comparison: self._show(comparison, name),
+        )
+
+    def _follow(self, change: Change) -> None:
+        if change & (Change.NETWORK | Change.SOURCE):
+            pipeline = self.state.pipeline
+            self.button.setEnabled(bool(self.state.loaded and pipeline.frame and not pipeline.problem))
+
+    def _choose(self, setup: Setup) -> None:
+        self._chosen = True
+        self.other.show(setup)
+
+    def _select(self, item: QTreeWidgetItem) -> None:
+        if isinstance(item, _Item):
+            self.state.select(Selection(item.node.name))
+
+    def _show(self, comparison: Comparison, name: str) -> None:
+        self.comparison = comparison
+        for card, side in zip(self.cards, (comparison.first, comparison.second), strict=True):
+            card.show_side(side)
+        ratio = comparison.first.profile.total_ms / comparison.second.profile.total_ms
+        speed = f"{'B' if ratio > 1 else 'A'} is {max(ratio, 1 / ratio):.2f} times as fast."
+        worst = max(comparison.nodes, key=_gap, default=None)
+        if worst is None:
+            gap = "Different networks have no nodes to compare."
+        else:
+            gap = f"They differ most at {worst.name}." if _gap(worst) else "Their results are identical."
+        self.verdict.say(f"On {name}, {speed} {gap}")
+        self.table.clear()
+        self.table.setHeaderHidden(worst is None)
+        self.table.addTopLevelItems([_Item(node) for node in comparison.nodes])
+
+
+def _gap(node: Difference) -> float:
+    return math.inf if math.isnan(node.relative) else node.relative
+
+
+class _Item(QTreeWidgetItem):
+    def __init__(self, node: Difference) -> None:
+        gap = f"{node.relative:.1e}" if node.relative else "0"
+        super().__init__([printable(node.name), f"{node.first_ms:.3f}", f"{node.second_ms:.3f}", gap])
+        self.node = node
+        self.keys = node.name, node.first_ms, node.second_ms, _gap(node)
+        self.setToolTip(0, tip(f"{node.name}\n{node.type}, largest absolute difference {node.largest:.3g}"))
+        for section in (1, 2, 3):
+            self.setTextAlignment(section, RIGHT)
+
+    def __lt__(self, other: QTreeWidgetItem) -> bool:
+        section = self.treeWidget().sortColumn()
+        return section >= 0 and isinstance(other, _Item) and self.keys[section:] < other.keys[section:]
+
+
+class _Card(QFrame):
+    """One side's device, time and top five."""
+
+    def __init__(self, letter: str) -> None:
+        super().__init__()
+        self._letter = letter
+        self.setObjectName("card")
+        self.title, self.network, self.device = Text(), Text(muted=True), Text(muted=True)
+        self.title.setStyleSheet("font-weight: 600")
+        self.top = [(Text(), Text(muted=True)) for _ in range(5)]
+        rows = [row(label, 1, score) for label, score in self.top]
+        for _, score in self.top:
+            score.setAlignment(RIGHT)
+            score.setFixedWidth(score.fontMetrics().horizontalAdvance("100.0%") + 2)
+        self.setLayout(column(self.title, self.network, self.device, *rows, margin=8, spacing=1))
+        self.hide()
+
+    def show_side(self, side: Side) -> None:
+        self.title.say(f"{self._letter} · {milliseconds(side.profile.total_ms)}")
+        self.network.say("Meaningless: Dummy" if side.meaningless else side.network)
+        self.device.say(side.device)
+        self.setToolTip(tip(f"{side.network}\n{side.device}"))
+        for place, (label, score) in enumerate(self.top):
+            label.say(side.top[place].label if place < len(side.top) else "")
+            score.say(percent(side.top[place].score) if place < len(side.top) else "")
+        self.show()

@@ -1,0 +1,178 @@
+"""Small things that many widgets use. Above all: a user's text is never taken for markup."""
+
+import html
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from PySide6.QtCore import QRect, QRectF, Qt
+from PySide6.QtGui import QAction, QColor, QFont, QImage, QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QDialog,
+    QFileDialog,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QSizePolicy,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+from engine.tensor import Array, Shape
+from engine.text import printable
+
+LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
+RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+CENTRE = Qt.AlignmentFlag.AlignCenter
+TIMES = "\u00d7"
+
+
+def lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def tip(text: str) -> str:
+    """A tooltip guesses whether it holds HTML, so it always gets some."""
+    return f"<p style='white-space: pre-wrap'>{html.escape(lines(text[:2000]))}</p>" if text else ""
+
+
+def menu_text(text: str) -> str:
+    return printable(text).replace("&", "&&")
+
+
+def sentence(text: str) -> str:
+    """The engine's messages start in lower case, or with a file's name, which must stay as it is."""
+    first = text.partition(" ")[0]
+    return text[0].upper() + text[1:] if first in ("a", "cannot", "no", "open", "the", "there", "will") else text
+
+
+def milliseconds(ms: float) -> str:
+    return f"{ms:.{0 if ms >= 100 else 1 if ms >= 10 else 2 if ms >= 0.1 else 3}f} ms"
+
+
+def percent(score: float) -> str:
+    return f"{score:.1%}" if score == score else "?"
+
+
+def shape_text(shape: Shape) -> str:
+    return TIMES.join(map(str, shape)) if shape and min(shape) > 0 else ""
+
+
+class Text(QLabel):
+    """Plain text that wraps, or is cut short, and so never widens the window."""
+
+    def __init__(self, text: str = "", *, muted: bool = False, wrap: bool = False) -> None:
+        super().__init__(lines(text), textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+        self.setObjectName("muted" if muted else "")
+        self.setMinimumWidth(1)
+        if not wrap:
+            self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
+
+    def say(self, text: str) -> None:
+        self.setText(lines(text))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if self.wordWrap():
+            super().paintEvent(event)
+            return
+        with QPainter(self) as painter:
+            write(painter, self.contentsRect(), self.text(), self.palette().windowText().color(), self.alignment())
+
+
+def write(
+    painter: QPainter,
+    box: QRectF | QRect,
+    text: str,
+    colour: QColor | str,
+    align: Qt.AlignmentFlag = LEFT,
+    cut: Qt.TextElideMode = Qt.TextElideMode.ElideRight,
+) -> float:
+    """One line, cut to fit. Returns its width."""
+    metrics = painter.fontMetrics()
+    text = metrics.elidedText(printable(text[:300]), cut, int(box.width()) + 1)
+    painter.setPen(QColor(colour))
+    painter.drawText(QRectF(box), align, text)
+    return metrics.horizontalAdvance(text)
+
+
+def rounded(painter: QPainter, box: QRectF, colour: QColor | str, radius: float) -> None:
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setBrush(QColor(colour))
+    painter.drawRoundedRect(box, radius, radius)
+
+
+def sized(font: QFont, pixels: float, *, bold: bool = False) -> QFont:
+    font = QFont(font)
+    font.setPixelSize(max(round(pixels), 1))
+    font.setWeight(QFont.Weight.DemiBold if bold else QFont.Weight.Normal)
+    return font
+
+
+def image_of(pixels: Array, form: QImage.Format = QImage.Format.Format_RGB888) -> QImage:
+    """Shares the array's memory."""
+    pixels = np.ascontiguousarray(pixels)
+    return QImage(pixels.data, pixels.shape[1], pixels.shape[0], pixels.strides[0], form)
+
+
+def fitted(width: float, height: float, box: QRectF) -> QRectF:
+    """The largest rectangle of that shape in the middle of `box`."""
+    scale = min(box.width() / width, box.height() / height)
+    result = QRectF(0, 0, width * scale, height * scale)
+    result.moveCenter(box.center())
+    return result
+
+
+def row(*items: QWidget | QLayout | int, margin: int = 0, spacing: int = 6) -> QBoxLayout:
+    """A number after an item is its stretch."""
+    return _filled(QHBoxLayout(), items, margin, spacing)
+
+
+def column(*items: QWidget | QLayout | int, margin: int = 0, spacing: int = 6) -> QBoxLayout:
+    return _filled(QVBoxLayout(), items, margin, spacing)
+
+
+def _filled(layout: QBoxLayout, items: Sequence[QWidget | QLayout | int], margin: int, spacing: int) -> QBoxLayout:
+    layout.setContentsMargins(margin, margin, margin, margin)
+    layout.setSpacing(spacing)
+    for item in items:
+        if isinstance(item, int):
+            layout.setStretch(layout.count() - 1, item)
+        elif isinstance(item, QLayout):
+            layout.addLayout(item)
+        else:
+            layout.addWidget(item)
+    return layout
+
+
+def describe(widget: QWidget, name: str, hint: str = "") -> None:
+    widget.setAccessibleName(name)
+    widget.setToolTip(hint)
+
+
+def button_for(action: QAction, *, with_text: bool = False) -> QToolButton:
+    button = QToolButton()
+    button.setDefaultAction(action)
+    button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    if with_text:
+        button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+    return button
+
+
+def present(dialog: QDialog) -> None:
+    """Without a second event loop, so that closing the window never waits for a dialog."""
+    dialog.finished.connect(dialog.deleteLater)
+    dialog.open()
+
+
+def choose_files(
+    parent: QWidget, title: str, mode: QFileDialog.FileMode, filters: Sequence[str], then: Callable[[list[str]], None]
+) -> QFileDialog:
+    """Not yet shown."""
+    dialog = QFileDialog(parent, title)
+    dialog.setFileMode(mode)
+    if filters:
+        dialog.setNameFilters(filters)
+    dialog.accepted.connect(lambda: then([str(Path(name)) for name in dialog.selectedFiles()]))
+    return dialog

@@ -1,0 +1,75 @@
+"""The status bar: what is shown, what runs it, and any long work with its progress."""
+
+from PySide6.QtWidgets import QProgressBar, QStatusBar, QToolButton, QWidget
+
+from app.pipeline import Change
+from app.sources.live import Live
+from app.sources.pictures import Pictures
+from app.tasks import Task
+from app.ui.parts import RIGHT, Text, describe, row, shape_text
+from app.ui.state import State
+from engine.text import printable
+
+_HINT = "Click a class for its heat map, or drag over a region"
+
+
+class Status(QStatusBar):
+    def __init__(self, state: State) -> None:
+        super().__init__()
+        self._state = state
+        self.source, self.device, self.task = Text(muted=True), Text(muted=True), Text()
+        self.task.setAlignment(RIGHT)
+        self.progress = QProgressBar(textVisible=False)
+        self.progress.setFixedWidth(120)
+        describe(self.progress, "Progress")
+        self.cancel = QToolButton()
+        self.cancel.setText("Cancel")
+        self.cancel.setStyleSheet("padding: 0 6px; color: palette(link); font-weight: 600")
+        self.cancel.clicked.connect(self._cancel)
+        self._work = QWidget()
+        self._work.setLayout(row(self.task, self.progress, self.cancel))
+        self.setSizeGripEnabled(False)
+        self.setContentsMargins(6, 0, 6, 0)
+        self.setFixedHeight(self.fontMetrics().height() + 12)
+        self.addWidget(self.source, 1)
+        self.addPermanentWidget(self.device)
+        self.addPermanentWidget(self._work)
+        state.changed.connect(self._follow)
+        state.said.connect(lambda text: self.showMessage(printable(text), 6000))
+
+    def _current(self) -> Task | None:
+        return next((task for task in reversed(self._state.pipeline.tasks) if task.title and not task.cancelled), None)
+
+    def _cancel(self) -> None:
+        if task := self._current():
+            task.cancel()
+
+    def _follow(self, change: Change) -> None:
+        if change & (Change.SOURCE | Change.REQUEST):
+            self.source.say(" · ".join(filter(None, self._about_source())))
+        if change & (Change.NETWORK | Change.TASKS):
+            task, loaded = self._current(), self._state.loaded
+            chosen = loaded.setup.preparation.get("preprocess") if loaded else None
+            self.device.say(
+                (f"{chosen} preprocessing · " if chosen else "") + (loaded.outline.device if loaded else "")
+            )
+            self.device.setVisible(task is None)
+            self._work.setVisible(task is not None)
+            text, done, total = task.progress if task else ("", 0, 1)
+            self.task.say(f"{text} · {done / 1e6:.0f} of {total / 1e6:.0f} MB" if total > 10**6 else text)
+            self.progress.setRange(0, 1000 if total else 0)
+            self.progress.setValue(1000 * done // (total or 1))
+
+    def _about_source(self) -> list[str]:
+        pipeline = self._state.pipeline
+        source, frame, request = pipeline.source, pipeline.frame, pipeline.request
+        if source is None or frame is None:
+            return [source.name if source else ""]
+        many = isinstance(source, Pictures) and len(source.paths) > 1
+        return [
+            frame.name,
+            f"{source.index + 1:,} of {len(source.paths):,}" if many and isinstance(source, Pictures) else "",
+            shape_text(frame.size),
+            source.format if isinstance(source, Live) else "",
+            "Esc clears" if request.region or request.heat is not None else _HINT,
+        ]

@@ -1,0 +1,125 @@
+"""Light and dark."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor, QGuiApplication, QPalette
+from PySide6.QtWidgets import QApplication, QWidget
+
+THEMES = {"system": "Follow the &system", "light": "&Light", "dark": "&Dark"}
+Role = QPalette.ColorRole
+
+
+class Colours(NamedTuple):
+    window: str
+    base: str
+    raised: str
+    line: str
+    canvas: str
+    text: str
+    muted: str
+    accent: str
+    chosen: str
+    error: str
+    warning: str
+
+
+DARK = Colours(
+    "#1b1e25", "#15171d", "#272b35", "#333947", "#0c0d11", "#e8ebf1", "#98a2b3", "#2f74e0", "#24406b", "#4d2228",
+    "#463714",
+)  # fmt: skip
+LIGHT = Colours(
+    "#f4f5f8", "#ffffff", "#e9ecf1", "#d0d5de", "#dde1e8", "#1b2029", "#596376", "#1f66d6", "#d3e4ff", "#fde0e0",
+    "#fdefc8",
+)  # fmt: skip
+
+_SHEET = """
+QMainWindow::separator {{ background: {line}; width: 1px; height: 1px; }}
+QMenuBar {{ background: {window}; }}
+QMenuBar::item {{ padding: 4px 9px; background: transparent; border-radius: 4px; }}
+QMenuBar::item:selected {{ background: {chosen}; }}
+QToolBar {{ background: {window}; border: 0; border-bottom: 1px solid {line}; padding: 4px 6px; spacing: 4px; }}
+QToolBar::separator {{ background: {line}; width: 1px; margin: 5px 4px; }}
+QToolButton {{ border: 1px solid transparent; border-radius: 6px; padding: 4px 6px; }}
+QToolButton:hover {{ background: {raised}; }}
+QToolButton:checked {{ background: {chosen}; }}
+QToolButton#qt_toolbar_ext_button {{ padding: 0; }}
+QToolButton#primary, QPushButton:default {{ background: {accent}; color: white; border-color: {accent}; }}
+QToolButton#primary {{ padding-right: 24px; }}
+QToolButton#primary::menu-button {{ border: 0; border-left: 1px solid #55ffffff; width: 20px; margin: 4px 0; }}
+QPushButton, QComboBox, QLineEdit {{
+    background: {base}; border: 1px solid {line}; border-radius: 6px; padding: 4px 8px; min-height: 17px; }}
+QPushButton {{ background: {raised}; padding: 4px 12px; }}
+QPushButton:checked {{ background: {chosen}; }}
+QPushButton:disabled {{ background: {window}; color: {muted}; border-color: {line}; }}
+QPushButton:hover, QComboBox:hover {{ border-color: {muted}; }}
+QPushButton:focus, QComboBox:focus, QLineEdit:focus, QToolButton:focus {{ border-color: {accent}; }}
+QComboBox {{ combobox-popup: 0; }}
+QComboBox::drop-down {{ border: 0; width: 20px; }}
+QComboBox::down-arrow {{ image: url("{chevron}"); width: 11px; height: 11px; }}
+QComboBox QAbstractItemView {{ border: 1px solid {line}; background: {base}; outline: 0; }}
+QComboBox QAbstractItemView::item {{ padding: 4px 6px; }}
+QAbstractScrollArea {{ border: 0; }}
+QTabBar {{ qproperty-drawBase: 0; }}
+QTabBar::tab {{ padding: 7px 9px; border: 0; border-bottom: 2px solid transparent; color: {muted}; }}
+QTabBar::tab:hover {{ color: {text}; }}
+QTabBar::tab:selected {{ color: {text}; border-bottom-color: {accent}; }}
+QHeaderView::section {{
+    background: {window}; color: {muted}; border: 0; border-bottom: 1px solid {line}; padding: 4px 6px; }}
+QScrollBar {{ background: transparent; }}
+QScrollBar:vertical {{ width: 11px; }}
+QScrollBar:horizontal {{ height: 11px; }}
+QScrollBar::handle {{ background: {line}; border-radius: 3px; margin: 2px; }}
+QScrollBar::handle:vertical {{ min-height: 28px; }}
+QScrollBar::handle:horizontal {{ min-width: 28px; }}
+QScrollBar::handle:hover {{ background: {muted}; }}
+QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
+QScrollBar::add-page, QScrollBar::sub-page, QAbstractScrollArea::corner {{ background: transparent; }}
+QSlider::groove {{ height: 4px; background: {line}; border-radius: 2px; }}
+QSlider::sub-page {{ background: {accent}; border-radius: 2px; }}
+QSlider::handle {{ background: {text}; width: 12px; margin: -4px 0; border-radius: 6px; }}
+QProgressBar {{ background: {line}; border: 0; border-radius: 3px; max-height: 6px; }}
+QProgressBar::chunk {{ background: {accent}; border-radius: 3px; }}
+QStatusBar {{ background: {window}; border-top: 1px solid {line}; }}
+QStatusBar::item {{ border: 0; }}
+QToolTip {{ background: {raised}; color: {text}; border: 1px solid {line}; padding: 4px; }}
+QLabel#muted {{ color: {muted}; }}
+QFrame#error {{ background: {error}; }}
+QFrame#warning {{ background: {warning}; }}
+QFrame#card {{ background: {base}; border: 1px solid {line}; border-radius: 8px; }}
+"""
+
+
+def apply_theme(window: QWidget, name: str) -> None:
+    """A system that states no preference gets dark, on which pictures look best."""
+    system = "light" if QGuiApplication.styleHints().colorScheme() == Qt.ColorScheme.Light else "dark"
+    c = LIGHT if (name if name in ("light", "dark") else system) == "light" else DARK
+    palette = QPalette(QColor(c.raised), QColor(c.window))
+    for colour, roles in (
+        (c.base, (Role.Base,)),
+        (c.raised, (Role.AlternateBase, Role.ToolTipBase)),
+        (c.line, (Role.Mid,)),
+        (c.canvas, (Role.Shadow,)),
+        (c.text, (Role.Text, Role.WindowText, Role.ButtonText, Role.HighlightedText, Role.ToolTipText)),
+        (c.muted, (Role.PlaceholderText,)),
+        (c.accent, (Role.Accent, Role.Link)),
+        (c.chosen, (Role.Highlight,)),
+    ):
+        for role in roles:
+            palette.setColor(role, QColor(colour))
+    for role in (Role.Text, Role.WindowText, Role.ButtonText):
+        palette.setColor(QPalette.ColorGroup.Disabled, role, faded(c.muted, 150))
+    QApplication.setPalette(palette)
+    window.setStyleSheet(_SHEET.format(**c._asdict(), chevron=Path(__file__).with_name("chevron.svg").as_posix()))
+
+
+def colour(role: QPalette.ColorRole) -> QColor:
+    """For what is painted by hand."""
+    return QApplication.palette().color(role)
+
+
+def faded(base: QColor | str, alpha: int) -> QColor:
+    result = QColor(base)
+    result.setAlpha(alpha)
+    return result

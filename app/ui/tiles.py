@@ -1,0 +1,53 @@
+"""A list of equal tiles, of which only those in sight are ever painted."""
+
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, QSize, QStringListModel, Qt
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import QListView, QStyledItemDelegate, QStyleOptionViewItem
+
+from app.ui.parts import rounded
+from app.ui.theme import Role, colour
+
+Index = QModelIndex | QPersistentModelIndex
+
+
+class Tiles(QListView):
+    """Subclasses give `paint_tile`. The names are for screen readers."""
+
+    def __init__(self, name: str, size: QSize) -> None:
+        super().__init__()
+        self.tile_size = size
+        self.names = QStringListModel(self)
+        self.setAccessibleName(name)
+        self.setModel(self.names)
+        self.setItemDelegate(_Delegate(self))
+        self.setFlow(QListView.Flow.LeftToRight)
+        self.setUniformItemSizes(True)
+        self.setEditTriggers(QListView.EditTrigger.NoEditTriggers)
+        self.setHorizontalScrollMode(QListView.ScrollMode.ScrollPerPixel)
+        self.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
+
+    def paint_tile(self, painter: QPainter, box: QRectF, place: int) -> None:
+        raise NotImplementedError
+
+    def keyboardSearch(self, text: str) -> None:
+        """The digits and the space bar belong to the window."""
+
+
+class _Delegate(QStyledItemDelegate):
+    def __init__(self, tiles: Tiles) -> None:
+        super().__init__(tiles)
+        self._tiles = tiles
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
+        return self._tiles.tile_size
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        box = QRectF(option.rect)
+        painter.save()
+        if index.row() == self._tiles.currentIndex().row():
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            rounded(painter, box.adjusted(1, 1, -1, -1), colour(Role.Accent), 6)
+            rounded(painter, box.adjusted(2.5, 2.5, -2.5, -2.5), colour(Role.Highlight), 5)
+        self._tiles.paint_tile(painter, box.adjusted(5, 5, -5, -5), index.row())
+        painter.restore()

@@ -1,0 +1,44 @@
+"""The one toolbar: what is shown, and what classifies it."""
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtWidgets import QSizePolicy, QToolBar, QToolButton, QWidget
+
+from app.pipeline import Change
+from app.ui.choosers import SetupChoosers
+from app.ui.commands import Commands
+from app.ui.parts import button_for
+from app.ui.state import State
+
+
+class Toolbar(QToolBar):
+    def __init__(self, state: State, commands: Commands) -> None:
+        super().__init__("Toolbar")
+        self._state = state
+        self.choosers = choosers = SetupChoosers(state, self)
+        self.setObjectName("toolbar")
+        self.setMovable(False)
+        self.setIconSize(QSize(18, 18))
+        self.toggleViewAction().setVisible(False)
+        self.camera = camera = button_for(commands.camera, with_text=True)
+        camera.setObjectName("primary")
+        camera.setMenu(commands.cameras)
+        camera.setPopupMode(QToolButton.ToolButtonPopupMode.MenuButtonPopup)
+        self.addWidget(camera)
+        self.addWidget(button_for(commands.open, with_text=True))
+        self.addSeparator()
+        for widget in (choosers.network, choosers.target, choosers.threads):
+            self.addWidget(widget)
+        self.addWidget(button_for(choosers.fast_math, with_text=True))
+        gap = QWidget()
+        gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        self.addWidget(gap)
+        for action in (commands.freeze, commands.presenter):
+            self.addWidget(button_for(action))
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
+        choosers.chosen.connect(state.use)
+        state.changed.connect(self._follow)
+        state.said.connect(lambda: self._follow(Change.NETWORK))
+
+    def _follow(self, change: Change) -> None:
+        if Change.NETWORK in change:
+            self.choosers.show(self._state.pipeline.wanted)

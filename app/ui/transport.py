@@ -1,0 +1,47 @@
+"""Pause, step and seek for a video."""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QSlider, QWidget
+
+from app.pipeline import Change
+from app.sources.video import Video
+from app.ui.parts import RIGHT, Text, button_for, describe, row
+from app.ui.state import State
+
+
+class Transport(QWidget):
+    def __init__(self, state: State, actions: Sequence[QAction]) -> None:
+        super().__init__()
+        self._state = state
+        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        describe(self.slider, "Position in the video")
+        self.clock = Text(muted=True)
+        self.clock.setAlignment(RIGHT)
+        self.setLayout(row(*map(button_for, actions), self.slider, 1, self.clock, margin=5))
+        self.slider.valueChanged.connect(self._seek)
+        state.changed.connect(self._follow)
+
+    def _seek(self, position: int) -> None:
+        if isinstance(video := self._state.pipeline.source, Video):
+            video.seek(position)
+
+    def _follow(self, change: Change) -> None:
+        video = self._state.pipeline.source
+        if not (isinstance(video, Video) and change & (Change.FRAME | Change.SOURCE)):
+            return
+        if not self.slider.isSliderDown():
+            self.slider.blockSignals(True)
+            self.slider.setRange(0, min(max(video.count - 1, 0), 2**31 - 1))
+            self.slider.setPageStep(max(self.slider.maximum() // 10, 1))
+            self.slider.setValue(video.position)
+            self.slider.blockSignals(False)
+        text = " / ".join(_clock(frames / video.rate) for frames in (video.position, video.count or video.position))
+        self.clock.say(f"frame {video.position + 1} · {text}" if video.paused else text)
+
+
+def _clock(seconds: float) -> str:
+    return f"{int(seconds // 60)}:{int(seconds % 60):02}"
