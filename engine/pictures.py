@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections import deque
 from collections.abc import Generator, Iterable
 from pathlib import Path
@@ -26,6 +27,8 @@ SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
 _STRIP_PIXELS = 2**20
 _MOST_PIXELS_AHEAD = 25_000_000
+# libjpeg's other warnings, such as a few stray bytes between segments, come from cameras and leave the pixels whole.
+_LOST_PIXELS = re.compile(r"[Pp]remature end|bad \w+ code|instead of RST|\d{3} extraneous .* 0x(d[0-7a]|c4)")
 _ORIENTATION, _BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 274, 258, 262, 339
 
 
@@ -88,12 +91,8 @@ def _decode(file: BinaryIO, most_pixels: int) -> Array:
     image = _open(file)
     if image.width * image.height > most_pixels:
         raise _TooLarge
-    if image.format == "PNG":
-        image.verify()  # Decoding alone checks no checksum of the pixels.
-        image = _open(file)
+    _check_data(image, file)
     image.load()
-    if image.format in ("JPEG", "MPO"):
-        _check_scan(image, file)
     # Read after `load`, by when the TIFF and HEIF plug-ins have turned the picture and cleared the tag.
     picture, stored = _upright(image.height, image.width, _orientation(image))
     rows = max(1, _STRIP_PIXELS // image.width)
@@ -127,18 +126,24 @@ def _open(file: BinaryIO) -> "Image":
         ) from None
 
 
-def _check_scan(image: "Image", file: BinaryIO) -> None:
-    """Refuse a JPEG whose data stops early at an end marker, which libjpeg silently completes in mid-grey."""
-    corner = (image.width - 1, image.height - 1)
-    if not np.isin(image.getpixel(corner), (127, 128)).all():  # type: ignore[arg-type]
-        return
-    # A whole picture ignores further data before its end marker; one that is short decodes it as pixels.
+def _check_data(image: "Image", file: BinaryIO) -> None:
+    """Refuse damage that Pillow would decode into grey or noise without a word."""
     file.seek(0)
-    data = file.read()
-    end = data.rfind(b"\xff\xd9")
-    longer = _open(io.BytesIO(data[:end] + bytes(range(1, 255)) + data[end:]))
-    if not all(np.array_equal(a, b) for a, b in zip(longer.histogram(), image.histogram(), strict=True)):
-        raise OSError("its data ends before its last row")
+    if image.format == "PNG":
+        _open(file).verify()  # Decoding alone checks no checksum of the pixels.
+    elif image.format in ("JPEG", "MPO"):
+        from simplejpeg import decode_jpeg
+
+        try:  # At an eighth of the size, which reads all the data for little of the work.
+            decode_jpeg(file.read(), "GRAY", min_height=1, min_width=1, min_factor=8, strict=True)
+        except ValueError as warning:
+            if _LOST_PIXELS.search(str(warning)):
+                raise
+    elif image.format in ("AVIF", "HEIF"):
+        # These decode any bytes, but never end in many zeros, as a download does that stopped in a full-length file.
+        data = file.read()
+        if len(data) - len(data.rstrip(b"\0")) > max(256, len(data) // 20) + len(image.info.get("exif") or b""):
+            raise OSError("its end is blank")
 
 
 def _orientation(image: "Image") -> object:

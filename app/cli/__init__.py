@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -12,6 +13,7 @@ def main() -> int:
     """The entry point."""
     # NumPy's BLAS would start a spinning thread on each core, and no compiled target uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    warnings.filterwarnings("ignore", module="PIL")  # A damaged picture gets one message, which names its file.
     try:
         return run(sys.argv[1:])
     except KeyboardInterrupt:

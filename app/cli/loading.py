@@ -25,6 +25,10 @@ _KEYWORDS = (
 )  # fmt: skip
 
 
+def any_given(call: Namespace) -> bool:
+    return any(getattr(call, name) is not None for name in _KEYWORDS)
+
+
 def setup_of(call: Namespace) -> Setup:
     return Setup.of({name: getattr(call, name) for name in _KEYWORDS})
 

@@ -29,4 +29,7 @@ def window(call: Namespace, terminal: Terminal) -> int:
 
     from app.ui.launch import open_window
 
-    return open_window(call.sources, call.camera, setup, call.quit_after, call.report)
+    # With no option typed, the window takes up the set-up that it remembers.
+    return open_window(
+        call.sources, call.camera, setup if loading.any_given(call) else None, call.quit_after, call.report
+    )
