@@ -81,5 +81,7 @@ def _without_numbers(lines: list[str]) -> list[str]:
     """Lines such as `0: cat` in the order of their numbers, if those count up from 0 or 1."""
     found = {int(match[1]): match[2] for match in map(_NUMBERED.fullmatch, lines) if match}
     if lines and len(found) == len(lines) and min(found) <= 1 and max(found) - min(found) == len(lines) - 1:
-        return [found[number] for number in sorted(found)]
+        names = [found[number] for number in sorted(found)]
+        if len(set(names)) > 0.9 * len(names):  # In "1 star, 2 stars, 3 stars" the numbers belong to the names.
+            return names
     return lines

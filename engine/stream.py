@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from itertools import accumulate, count, pairwise
+from numbers import Integral
 
 from engine.errors import GraphError
 from engine.graph import Graph
@@ -58,7 +59,9 @@ class Stream:
         layout: Layout = Layout.NCHW,
     ) -> "Stream":
         """Start from a new input. `shape` is in the order of `layout`; the stream goes on in NCHW."""
-        self.add(Input(Spec(tuple(shape), dtype), layout), name).attach(accessor)
+        if not all(isinstance(side, Integral) for side in shape):
+            raise GraphError(f"node {name!r} (Input): its sides must be whole numbers, not {shape}")
+        self.add(Input(Spec(tuple(map(int, shape)), dtype), layout), name).attach(accessor)
         if layout is not Layout.NCHW:
             self.add(Permute(layout.axes_to(Layout.NCHW)), f"{name}.to_nchw")
         return self

@@ -31,8 +31,8 @@ def tensor_view(
     if len(margins) != len(shape) or min([*shape, *(n for margin in margins for n in margin)], default=0) < 0:
         raise InputError(f"{name} cannot have shape {tuple(shape)} with padding {tuple(padding)}")
     whole = _typed(buffer, tuple(side + sum(margin) for side, margin in zip(shape, margins, strict=True)), dtype, name)
-    inside = [slice(before, before + side) for side, (before, _) in zip(shape, margins, strict=True)]
-    return Tensor(name, Spec(tuple(shape), dtype), layout, whole[(*inside, ...)])
+    inside: list[Any] = [slice(before, before + side) for side, (before, _) in zip(shape, margins, strict=True)]
+    return Tensor(name, Spec(tuple(shape), dtype), layout, whole[tuple(inside)] if shape else whole)
 
 
 class Source(Filler):
