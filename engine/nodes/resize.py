@@ -49,7 +49,10 @@ class Resize(Op):
         """The tables for axis 2 or 3."""
         size, new_size = source[axis], self.shape(source)[axis]
         scale = (self.scale_height, self.scale_width)[axis - 2] if self.exact_scale else new_size / size
-        middles = filters.centres(np.arange(new_size), size, new_size, scale, self.coordinates)
+        return self.sampling(filters.centres(np.arange(new_size), size, new_size, scale, self.coordinates), size, scale)
+
+    def sampling(self, middles: Array, size: int, scale: float) -> filters.Filter:
+        """The tables for outputs that lie at those places on a side of `size`."""
         if self.policy == "nearest":
             return filters.nearest(middles, size, self.rounding)
         antialias = self.policy == "bicubic" if self.antialias is None else self.antialias

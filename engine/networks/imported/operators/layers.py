@@ -1,0 +1,144 @@
+"""Matrix products and normalisations."""
+
+from typing import Literal
+
+import numpy as np
+
+from engine.networks.imported.builder import Builder, Operand, Value
+from engine.networks.imported.constants import Constant, derived, filled
+from engine.networks.imported.operators.arithmetic import combine, reciprocal
+from engine.networks.imported.operators.reductions import mean, total
+from engine.networks.imported.operators.registry import Flag, known, operator
+from engine.nodes import BatchNormalization, Convolution, FullyConnected, LayerNormalization, Normalization, Scale
+from engine.nodes.base import require, resolve_axis
+from engine.weights import Weight
+
+
+def dense(b: Builder, x: Operand, weight: Weight, **bias: Weight) -> Value:
+    """The last axis times a weight of shape (features, inputs)."""
+    x, (features, inputs) = b.value(x), weight.shape
+    require(x.shape[-1:] == (inputs,), f"shape {x.shape} does not fit a matrix with {inputs} rows")
+    if len(x.shape) == 4 and x.axis(-1) == 1:
+        return b.apply(Convolution(features, bias=bool(bias)), x, weight=weight.reshape(features, inputs, 1, 1), **bias)
+    rows = b.run(FullyConnected(features, bias=bool(bias)), b.reshape(x, (-1, inputs)), weight=weight, **bias)
+    return b.reshape(rows, (*x.shape[:-1], features))
+
+
+def _transposed(matrix: Constant) -> Weight:
+    return derived("transposed", matrix.shape[::-1], np.transpose, matrix.weight)
+
+
+@operator("MatMul")
+def matrix_product(b: Builder, left: Operand, right: Operand) -> Value:
+    if isinstance(right, Constant) and len(right.shape) == 2:
+        return dense(b, left, _transposed(right))
+    # No node multiplies two computed matrices, so every product is made and then summed.
+    rows = left.shape if len(left.shape) > 1 else (1, *left.shape)
+    columns = right.shape if len(right.shape) > 1 else (*right.shape, 1)
+    require(rows[-1] == columns[-2], f"shapes {left.shape} and {right.shape} do not multiply")
+    products = combine(b, "mul", b.reshape(left, (*rows, 1)), b.reshape(right, (*columns[:-2], 1, *columns[-2:])))
+    shape = *products.shape[:-3], *left.shape[-2:-1], *right.shape[1:][-1:]
+    return b.reshape(total(b, products, [len(products.shape) - 2]), shape)
+
+
+@operator("Gemm")
+def gemm(
+    b: Builder,
+    left: Operand,
+    right: Operand,
+    term: Operand | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: Flag = 0,
+    transB: Flag = 0,
+) -> Value:
+    require(len(left.shape) == len(right.shape) == 2, f"it takes matrices, not shapes {left.shape} and {right.shape}")
+    left = b.value(left).transposed((1, 0)) if transA else left
+    if isinstance(right, Constant):
+        weight = right.weight if transB else _transposed(right)
+        if alpha != 1:
+            weight = derived(("times", alpha), weight.shape, lambda values: values * alpha, weight)
+        if isinstance(term, Constant) and term.shape[:-1] in ((), (1,)) and term.size in (1, weight.shape[0]):
+            bias = derived(("row times", beta), weight.shape[:1], lambda values: values.ravel() * beta, term.weight)
+            return dense(b, left, weight, bias=bias)
+        product = dense(b, left, weight)
+    else:
+        product = b.activate(matrix_product(b, left, right.transposed((1, 0)) if transB else right), "linear", alpha)
+    return product if term is None else combine(b, "add", product, b.activate(term, "linear", beta))
+
+
+@operator("BatchNormalization")
+def batch_norm(
+    b: Builder,
+    x: Operand,
+    *statistics: Operand,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: Flag = 1,
+    training_mode: Literal[0] = 0,
+) -> Value:
+    """`momentum` acts only in training. `spatial` changes the statistics' shape, which the graph checks."""
+    require(b.outputs == 1, "it is in training mode: export the network after eval()")
+    roles = zip(("weight", "bias", "running_mean", "running_var"), statistics, strict=True)
+    weights = {role: known(given, role).weight for role, given in roles}
+    return b.reshape(
+        b.run(BatchNormalization(epsilon), b.reshape(x, (*x.shape, 1)[: max(2, len(x.shape))]), **weights), x.shape
+    )
+
+
+@operator("LRN")
+def local_response(
+    b: Builder, x: Operand, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    picture = x if len(x.shape) == 4 else b.reshape(x, (*x.shape[:2], 1, -1))
+    return b.reshape(b.run(Normalization(size, alpha, beta, bias), picture), x.shape)
+
+
+def _standardised(b: Builder, x: Value, epsilon: float, axis: int = -1) -> Value:
+    side = (x.shape[axis],)
+    return b.apply(LayerNormalization(x.axis(axis), epsilon), x, weight=filled(side, 1), bias=filled(side, 0))
+
+
+@operator("LayerNormalization")
+def layer_norm(
+    b: Builder,
+    x: Operand,
+    scale: Operand,
+    bias: Operand | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+) -> list[Value]:
+    axis = resolve_axis(axis, len(x.shape))
+    rows = b.reshape(x, (*x.shape[:axis], -1))
+    result = combine(b, "mul", b.reshape(_standardised(b, rows, epsilon), x.shape), scale)
+    outputs = [result if bias is None else combine(b, "add", result, bias)]
+    if b.outputs > 1:
+        axes = range(axis, len(x.shape))
+        outputs.append(mean(b, x, axes))
+        variance = mean(b, b.activate(combine(b, "sub", x, outputs[1]), "square"), axes)
+        outputs.append(reciprocal(b, b.activate(b.activate(variance, "linear", 1, epsilon), "sqrt")))
+    return outputs
+
+
+@operator("InstanceNormalization", "GroupNormalization")
+def group_norm(
+    b: Builder,
+    x: Operand,
+    scale: Operand,
+    bias: Operand,
+    *,
+    epsilon: float = 1e-5,
+    num_groups: int | None = None,
+    stash_type: Literal[1] = 1,
+) -> Value:
+    batch, channels = x.shape[:2]
+    groups = channels if num_groups is None else num_groups
+    require(groups > 0 and channels % groups == 0, f"{groups} groups do not divide {channels} channels")
+    unit = _standardised(b, b.reshape(x, (batch, groups, -1)), epsilon)
+    if scale.shape != (groups,):  # One for each channel, as from opset 21, rather than for each group.
+        unit = b.reshape(unit, x.shape)
+    weights = {"weight": known(scale, "scale").weight, "bias": known(bias, "bias").weight}
+    return b.reshape(b.run(Scale(), unit, **weights), x.shape)

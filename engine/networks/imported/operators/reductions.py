@@ -1,0 +1,87 @@
+"""Operators that sum up whole axes, and softmax."""
+
+import math
+from collections.abc import Sequence
+
+from engine.networks.imported.builder import Builder, Operand, Value
+from engine.networks.imported.operators.arithmetic import combine, power
+from engine.networks.imported.operators.registry import Flag, Numbers, numbers, operator
+from engine.nodes import Mean, Pooling, Softmax
+from engine.nodes.base import resolve_axis
+
+
+def _spatial(x: Value, axes: Sequence[int]) -> bool:
+    return len(x.shape) == 4 and sorted(map(x.axis, axes)) == [2, 3]
+
+
+def mean(b: Builder, x: Operand, axes: Sequence[int]) -> Value:
+    x = b.value(x)
+    if not axes:
+        return x
+    return b.apply(Pooling("average") if _spatial(x, axes) else Mean(tuple(sorted(map(x.axis, axes)))), x)
+
+
+def total(b: Builder, x: Operand, axes: Sequence[int]) -> Value:
+    return b.activate(mean(b, x, axes), "linear", math.prod(x.shape[axis] for axis in axes))
+
+
+def largest(b: Builder, x: Operand, axes: Sequence[int]) -> Value:
+    x = b.value(x)
+    if _spatial(x, axes):
+        return b.apply(Pooling("max"), x)
+    for axis in axes:
+        pooled = b.run(Pooling("max", (x.shape[axis], 1)), b.around(x, axis))
+        x = b.reshape(pooled, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+    return x
+
+
+def norm(b: Builder, x: Operand, axes: Sequence[int], p: int = 2) -> Operand:
+    return power(b, total(b, magnitude(b, x, p), axes), 1 / p)
+
+
+def magnitude(b: Builder, x: Operand, p: int) -> Operand:
+    """`abs(x) ** p`"""
+    return power(b, b.activate(x, "abs") if p % 2 else x, p)
+
+
+_REDUCTIONS = {"ReduceMean": mean, "ReduceSum": total, "ReduceMax": largest, "ReduceL2": norm}
+
+
+@operator(*_REDUCTIONS)
+def reduction(
+    b: Builder, x: Operand, axes: Numbers | None = None, *, keepdims: Flag = 1, noop_with_empty_axes: Flag = 0
+) -> Operand:
+    rank = len(x.shape)
+    chosen = {resolve_axis(axis, rank) for axis in numbers(axes, "axes")}
+    over = sorted(chosen or (() if noop_with_empty_axes else range(rank)))
+    result: Operand = _REDUCTIONS[b.operator](b, x, over)  # type: ignore[operator]
+    return result if keepdims else b.reshape(result, (side for i, side in enumerate(x.shape) if i not in over))
+
+
+@operator("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(b: Builder, x: Operand) -> Value:
+    return (largest if b.operator == "GlobalMaxPool" else mean)(b, x, range(2, len(x.shape)))
+
+
+@operator("GlobalLpPool")
+def global_norm(b: Builder, x: Operand, *, p: int = 2) -> Operand:
+    return norm(b, x, range(2, len(x.shape)), p)
+
+
+@operator("Softmax", "LogSoftmax")
+def softmax(b: Builder, x: Operand, *, axis: int | None = None) -> Value:
+    x, shape, old = b.value(x), x.shape, b.opset < 13
+    axis = resolve_axis((1 if old else -1) if axis is None else axis, len(shape))
+    if old:  # It used to work on all the axes from `axis` on, as one.
+        long = [i for i in range(axis, len(shape)) if shape[i] > 1]
+        if len(long) > 1:
+            x = b.reshape(x, (*shape[:axis], -1))
+        elif long:
+            (axis,) = long
+    if b.operator == "Softmax":
+        return b.reshape(b.apply(Softmax(x.axis(axis)), x), shape)
+    # The logarithm of a softmax would be infinite wherever that underflows.
+    shifted = combine(b, "sub", x, largest(b, x, [axis]))
+    result = combine(b, "sub", shifted, b.activate(total(b, b.activate(shifted, "exp"), [axis]), "log"))
+    b.logits[result.node.name] = x.node.name
+    return b.reshape(result, shape)
