@@ -127,7 +127,9 @@ class MobileNetV3(MobileNet):
 
     def _head(self, s: Stream) -> None:
         stage, channels = f"blocks.{len(self.table)}", eights(6 * self.table[-1][-1].channels * self.width)
-        activate(conv_bn(s, f"{stage}.0.conv", f"{stage}.0.bn1", channels), self.activation).stage(stage)
+        for block in range(math.ceil(self.depth)):
+            activate(conv_bn(s, f"{stage}.{block}.conv", f"{stage}.{block}.bn1", channels), self.activation)
+        s.stage(stage)
         global_pool(s).add(Convolution(self.head, bias=True), "conv_head").add(Activation(self.activation), "act2")
 
     def _excitation(self, narrow: int, wide: int) -> tuple[int, str, str]:

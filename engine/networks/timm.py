@@ -1,5 +1,6 @@
 """Checkpoints in timm's form, for the plain depths and widths of the built-in families."""
 
+import re
 from pathlib import Path
 
 from engine.accessors.weights import WeightsAccessor, get_weights_accessor
@@ -126,16 +127,24 @@ def _architecture(name: str | None, changes: tuple[str, ...], source: str) -> re
     found = ARCHITECTURES.get(name.partition(".")[0])
     if found is not None and not changes:
         return found
-    origin = f"local-dir:{source}" if Path(source).is_dir() else f"hf-hub:{source}" if "/" in source else source
-    recipe = (
-        f"import timm, torch; m = timm.create_model({origin!r}, pretrained=True).eval(); "
-        "torch.onnx.export(m, (torch.zeros(1, *m.pretrained_cfg['input_size']),), 'model.onnx'); "
-        "timm.models._hub.save_config_for_hf(m, __import__('pathlib').Path('config.json'))"
-    )
     what = f"{name} with {', '.join(changes)}" if found else name
     raise UnknownArchitecture(
-        f"{source}: {what} is not built in. Export it to ONNX with this line, then use --network model.onnx:\n"
-        f'python -c "{recipe}"'
+        f"{source}: {what} is not built in. Where timm and onnxscript are installed, export it to ONNX with this "
+        f"line, then use --network exported/model.onnx:\n{_recipe(source)}"
+    )
+
+
+def _recipe(source: str) -> str:
+    """It writes into a new folder, so that it cannot replace the checkpoint's own `config.json`."""
+    local = Path(source).is_dir()
+    origin = f"local-dir:{Path(source).as_posix()}" if local else f"hf-hub:{source}" if "/" in source else source
+    # Spelt as Python escapes, the signs that a shell would act on stay part of the name.
+    literal = re.sub(r"""["'$`!%\\\n]""", lambda sign: f"\\x{ord(sign[0]):02x}", origin)
+    return (
+        'python -c "import pathlib, timm, torch; '
+        f"m = timm.create_model('{literal}', pretrained=True).eval(); d = pathlib.Path('exported'); d.mkdir(); "
+        "torch.onnx.export(m, (torch.zeros(1, *m.pretrained_cfg['input_size']),), d / 'model.onnx'); "
+        "timm.models._hub.save_config_for_hf(m, d / 'config.json')\""
     )
 
 
