@@ -27,13 +27,13 @@ def classify(call: Namespace, terminal: Terminal) -> int:
     files = [file for name in call.files for file in _files(name)]
     inputs = loading.files_read(setup, call.expect, *files)
     if call.export is not None:
-        exports.check_destination(call.export, exports.PREDICTION_SUFFIXES, inputs)
+        loading.check_export(call.export, exports.PREDICTION_SUFFIXES, inputs)
     if call.annotate is not None:
         from app.exports.picture import PICTURE_SUFFIXES
 
         if len(files) != 1 or loading.is_npy(files[0]):
             raise OptionError("--annotate takes one picture file")
-        exports.check_destination(call.annotate, PICTURE_SUFFIXES, inputs)
+        loading.check_export(call.annotate, PICTURE_SUFFIXES, inputs)
     elif call.heat:
         raise OptionError("--heat draws on the picture that --annotate writes: give both")
     model = loading.described(setup, terminal)

@@ -1,9 +1,11 @@
 """From a command's options to a set-up, a network and its input."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from app import exports
 from app.cli.terminal import Terminal
 from app.setup import Setup
 from app.sources.address import is_address, shown_address
@@ -99,3 +101,11 @@ def sample_for(model: Model, call: Namespace) -> Sample:
 def files_read(setup: Setup, *names: str | Path | None) -> list[str | Path]:
     """What no export may replace."""
     return [*setup.inputs, *(name for name in names if name is not None)]
+
+
+def check_export(path: str | Path, suffixes: Sequence[str], inputs: Sequence[str | Path]) -> None:
+    """Found before any work is done, an export that cannot be written is a wrong call."""
+    try:
+        exports.check_destination(path, suffixes, inputs)
+    except exports.ExportError as error:
+        raise OptionError(error) from None

@@ -20,7 +20,7 @@ def profile(call: Namespace, terminal: Terminal) -> int:
     setup = loading.setup_of(call)
     inputs = loading.files_read(setup, call.file)
     for path in call.export:
-        exports.check_destination(path, exports.PROFILE_SUFFIXES, inputs)
+        loading.check_export(path, exports.PROFILE_SUFFIXES, inputs)
     model = loading.described(setup, terminal)
     if call.file is not None and not loading.is_npy(call.file) and isinstance(model.refusal, PreprocessingNeeded):
         model = loading.described(setup.prepared(preprocess="imagenet"), terminal)  # Each choice takes the same time.

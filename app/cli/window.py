@@ -4,7 +4,6 @@ import os
 from argparse import Namespace
 from difflib import get_close_matches
 
-from app import exports
 from app.cli import OK, loading
 from app.cli.parser import COMMANDS
 from app.cli.terminal import Terminal
@@ -25,7 +24,7 @@ def window(call: Namespace, terminal: Terminal) -> int:
             raise OptionError(f"{word} is neither a command nor a file{meant}\nsee `nodelens --help`")
     setup = loading.setup_of(call)
     if call.report is not None:
-        exports.check_destination(call.report, (), loading.files_read(setup, *call.sources))
+        loading.check_export(call.report, (), loading.files_read(setup, *call.sources))
 
     from app.ui.launch import open_window
 

@@ -3,8 +3,11 @@
 A file that is present is found without a connection, and without importing the hub's client, which is slow.
 """
 
+import errno
 import hashlib
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from engine.text import reason
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _PATIENCE_S = 4
+_ABANDONED_S = 600
 
 
 class DownloadError(EngineError):
@@ -28,9 +32,13 @@ def cache_folder() -> Path:
     return Path(os.path.expandvars(hub)).expanduser()
 
 
+def _root(repository: str) -> Path:
+    return cache_folder() / f"models--{repository.replace('/', '--')}"
+
+
 def present(repository: str) -> Path | None:
     """The folder that holds both of the repository's files, if they have been downloaded."""
-    root = cache_folder() / f"models--{repository.replace('/', '--')}"
+    root = _root(repository)
     try:
         newest = root / "snapshots" / (root / "refs" / "main").read_text().strip()
     except (OSError, ValueError):
@@ -60,16 +68,22 @@ def fetch(repository: str, filename: str, progress: Progress, *, again: bool = F
     task = f"Downloading {repository.rpartition('/')[2]}"
     cancelled: list[BaseException] = []
 
+    furthest = size = 0
+
     class Relay(tqdm):
-        def __init__(self, *, total: int = 0, initial: int = 0, **others: Any) -> None:
+        """The client may make two of these for one file: bytes received, and bytes written."""
+
+        def __init__(self, *, initial: int = 0, **others: Any) -> None:
             super().__init__(disable=True)  # type: ignore[no-untyped-call]
-            self.done, self.whole = initial, total
+            self.done = initial
 
         def update(self, n: float | None = 1) -> None:
+            nonlocal furthest
             self.done += int(n or 0)
+            furthest = min(max(furthest, self.done), size)
             try:
                 if filename == WEIGHTS:
-                    progress(task, min(self.done, self.whole), self.whole)
+                    progress(task, furthest, size)
             except BaseException as error:
                 cancelled.append(error)
                 raise
@@ -77,7 +91,8 @@ def fetch(repository: str, filename: str, progress: Progress, *, again: bool = F
     progress(task, 0, 0)
     try:
         # The download itself retries for half a minute where there is no network, so ask once first.
-        hub.get_hf_file_metadata(hub.hf_hub_url(repository, filename), timeout=_PATIENCE_S)
+        size = hub.get_hf_file_metadata(hub.hf_hub_url(repository, filename), timeout=_PATIENCE_S).size or 0
+        _drop_abandoned(repository)
         file = Path(
             hub.hf_hub_download(repository, filename, cache_dir=cache_folder(), force_download=again, tqdm_class=Relay)
         )
@@ -91,6 +106,14 @@ def fetch(repository: str, filename: str, progress: Progress, *, again: bool = F
     return file
 
 
+def _drop_abandoned(repository: str) -> None:
+    """A download that is killed leaves its part behind, and the client never takes it up again."""
+    for part in _root(repository).glob("blobs/*.incomplete"):
+        with suppress(OSError):
+            if time.time() - part.stat().st_mtime > _ABANDONED_S:
+                part.unlink()
+
+
 def _failure(repository: str, filename: str, error: Exception) -> DownloadError:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status in (401, 403, 404):
@@ -98,7 +121,7 @@ def _failure(repository: str, filename: str, error: Exception) -> DownloadError:
             f"huggingface.co does not offer {filename} of {repository} (HTTP {status}): check the name, which "
             "ends in a tag as in timm/resnet34.a1_in1k, or give a folder of weights with --data"
         )
-    if isinstance(error, OSError) and (error.filename or error.strerror == os.strerror(28)):
+    if isinstance(error, OSError) and (error.filename or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
         return DownloadError(
             f"cannot store {repository} in {cache_folder()}: {reason(error)}: set HF_HOME, or use --data"
         )

@@ -1,0 +1,161 @@
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import engine
+from app.setup import Setup
+from engine.networks import BUILT_IN
+from tests.checkpoints import write_checkpoint
+
+
+def test_profile(nodelens, pets):
+    outcome = nodelens("profile", "a.png", "--network", pets, "--json", "--runs", 7)
+    (record,) = outcome.records
+    nodes = {node["name"]: node for node in record["nodes"]}
+    assert (outcome.status, record["runs"], len(record["warm_up_ms"])) == (0, 7, 3)
+    assert (nodes["conv_stem"]["type"], nodes["resize"]["stage"]) == ("Convolution", "preprocess")
+    assert all(0 <= node["ms"] <= node["p95_ms"] for node in nodes.values())
+    assert sum(node["ms"] for node in nodes.values()) + record["overhead_ms"] == pytest.approx(record["total_ms"])
+
+
+def test_profile_as_a_table_and_as_files(quick):
+    outcome = quick("profile", "--runs", 2, "--export", "p.csv", "--export", "p.json", "--export", "p.trace.json")
+    assert "blocks.1.0.conv_dw" in outcome.out and "Warm-up" in outcome.out
+    total = json.loads(Path("p.json").read_text())["total_ms"]
+    assert f"median {total:.3f} ms" in outcome.out
+    assert "conv_stem,Convolution" in Path("p.csv").read_text()
+    assert "conv_stem" in [event["name"] for event in json.loads(Path("p.trace.json").read_text())["traceEvents"]]
+
+
+def test_profile_with_dummies(quick):
+    (record,) = quick("profile", "--json", "--runs", 1, "--dummy", "blocks.1.*", "--dummy", "conv_head").records
+    for node in record["nodes"]:
+        assert (node["type"] == "Dummy") == (node["name"].startswith("blocks.1.") or node["name"] == "conv_head")
+    assert record["meaningless"] and record["whole_ms"] > 0
+    assert "meaningless" in quick("profile", "--runs", 1, "--dummy", "stem").out
+
+
+def test_profile_of_an_npy_has_no_preprocessing(quick):
+    np.save("x", np.zeros((3, 32, 32), np.float32))
+    (record,) = quick("profile", "x.npy", "--json", "--runs", 1).records
+    assert record["nodes"][0]["name"] == "conv_stem"
+
+
+def test_validate(quick):
+    best = [[p["index"] for p in r["top"]] for r in quick("classify", "--json", "a.png", "b.png", "c.png").records]
+    unranked = min(set(range(7)) - set(best[2]))
+    Path("lists").mkdir()
+    Path("lists/list.txt").write_text(f"a.png {best[0][0]}\nb.png {best[1][4]}\nc.png {unranked}\napp.py 0\n")
+    options = ["--validation-file", "lists/list.txt", "--validation-path", "."]
+    outcome = quick("validate", *options, "--json")
+    assert outcome.status == 1 and "line 4: app.py" in outcome.err
+    assert outcome.records[0].items() >= {"images": 3, "top1": 1, "top5": 2, "unreadable": 1}.items()
+    outcome = quick("validate", *options, "--validation-range", "0,1")
+    assert outcome.status == 0 and "50.00%  (1 of 2)" in outcome.out and "100.00%  (2 of 2)" in outcome.out
+    assert quick("validate", *options, "--validation-range", "2,9").status == 2
+    assert "0 pictures, and 4 unreadable" in quick("validate", *options[:2]).out
+
+
+def test_compare_two_targets(quick):
+    (record,) = quick("compare", "a.png", "--json", "--runs", 1).records
+    assert record["first"]["device"] == "NumPy reference" != record["second"]["device"]
+    assert 0 < max(node["relative"] for node in record["nodes"]) < 1e-2
+
+
+def test_compare_two_networks(quick, folder):
+    outcome = quick("compare", "--runs", 1, "--vs-network", write_checkpoint(folder / "other", classes=3))
+    assert "A: pets on NumPy" in outcome.out and "B: other on NumPy" in outcome.out and "B/A" not in outcome.out
+    assert "conv_stem" in quick("compare", "--runs", 1, "--vs-threads", 1).out
+
+
+def test_graph(quick):
+    outcome = quick("graph", "--dummy", "conv_stem")
+    assert outcome.out.startswith('digraph "pets" {') and r"conv_stem\nDummy" in outcome.out
+
+
+def test_networks(nodelens, monkeypatch, folder):
+    monkeypatch.setenv("HF_HUB_CACHE", str(folder))
+    write_checkpoint(folder / "models--timm--resnet18.a1_in1k" / "snapshots" / "1")
+    records = nodelens("networks", "--json").records
+    assert [record["name"] for record in records] == list(BUILT_IN)
+    assert [record["name"] for record in records if record["downloaded"]] == ["resnet18"]
+    assert ["resnet18", "1.81", "47", "yes"] in [line.split()[:4] for line in nodelens("networks").out.splitlines()]
+
+
+def test_devices(nodelens):
+    records, text = nodelens("devices", "--json").records, nodelens("devices").out
+    assert {record["target"] for record in records} == {"cpu", "cl", "gles"}
+    assert all((record["problem"] or record["name"]).split("\n")[0] in text for record in records)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("classify", "FILE"),
+        ("classify a.png --frobnicate", "--frobnicate"),
+        ("classify a.png --network resnet19", "resnet18"),
+        ("classify a.png --target cuda", "cpu"),
+        ("classify a.png --threads 0", "--threads"),
+        ("classify a.png --network PETS --mean 1,2", "three"),
+        ("classify a.png --network PETS --std nan", "--std"),
+        ("classify a.png --network PETS --crop 2", "crop"),
+        ("classify a.png --network PETS --input-size big", "input size"),
+        ("classify a.png b.png --annotate out.png", "one picture"),
+        ("classify a.png --heat", "--annotate"),
+        ("classify a.png --export out.xlsx", ".csv"),
+        ("profile --network PETS --dummy nothing*", "nothing*"),
+        ("profile --runs 0", "--runs"),
+        ("validate", "--validation-file"),
+        ("validate --validation-file x --validation-range 5", "START,END"),
+        ("download", "--all"),
+        ("download resnet19", "unknown network"),
+        ("clasify a.png", "did you mean `nodelens classify`"),
+        ("a.png --camera 0", "not both"),
+        ("--quit-after soon", "--quit-after"),
+    ],
+)
+def test_a_wrong_call_exits_with_2_and_says_why(nodelens, pets, line, cause):
+    outcome = nodelens(*(pets if word == "PETS" else word for word in line.split()))
+    assert (outcome.status, outcome.out) == (2, "")
+    assert cause in outcome.err
+
+
+@pytest.mark.parametrize("before", ["classify", "profile --network PETS", "networks", "--camera", "--target"])
+def test_a_password_in_a_misplaced_stream_address_is_never_shown(nodelens, pets, before):
+    words = (pets if word == "PETS" else word for word in before.split())
+    outcome = nodelens(*words, "rtsp://admin:Hunter 2@127.0.0.1:9/live?key=hunter")
+    assert outcome.status == 2 and "unter" not in outcome.out + outcome.err
+
+
+def test_the_window_gets_what_was_typed(nodelens, monkeypatch):
+    calls = []
+    launch = SimpleNamespace(open_window=lambda *arguments: calls.append(arguments) or 130)
+    monkeypatch.setitem(sys.modules, "app.ui.launch", launch)
+    assert nodelens().status == 130
+    nodelens("a.png", "--fast-math", "b.png", "--device", 1, "--quit-after", 2.5, "--report", "r.json")
+    nodelens("--camera", 0, "--network", "resnet18", "--bgr")
+    assert calls == [
+        ([], None, None, None, None),
+        (["a.png", "b.png"], None, Setup(fast_math=True, device=1), 2.5, Path("r.json")),
+        ([], 0, Setup("resnet18", preparation={"bgr": True}), None, None),
+    ]
+
+
+def test_help_and_version(nodelens, capsys):
+    for command in ([], ["classify"], ["compare"]):
+        with pytest.raises(SystemExit, match="0"):
+            nodelens(*command, "--help")
+        assert "--fast-math" in capsys.readouterr().out
+    assert nodelens("--version").out.startswith("nodelens 0.")
+
+
+def test_every_keyword_of_load_that_sets_a_network_up_is_an_option(nodelens, capsys):
+    with pytest.raises(SystemExit):
+        nodelens("classify", "--help")
+    text = capsys.readouterr().out
+    for keyword in engine.load.__kwdefaults__.keys() - {"dummies", "taps", "progress"}:
+        assert f"--{keyword.replace('_', '-')}" in text
