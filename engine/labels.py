@@ -59,7 +59,7 @@ def names_in(content: Any, path: str | Path) -> list[str]:
     names = [entry[-1] if isinstance(entry, list) and entry else entry for entry in content]
     if wrong := [index for index, name in enumerate(names) if not isinstance(name, str | int)]:
         raise InputError(f"{path}: the label of class {wrong[0]} is not text")
-    return [_SYNSET.sub("", str(name).strip()) for name in names]
+    return [_SYNSET.sub("", str(name).strip()) or str(index) for index, name in enumerate(names)]
 
 
 def _read(path: str | Path, classes: int) -> list[str]:

@@ -43,6 +43,7 @@ def load_picture(path: str | Path, most_pixels: int = MOST_PIXELS) -> Array:
     # Pillow's own limit, which is process-wide, would refuse a 200-megapixel phone photo.
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+    file = None
     try:
         with Path(path).open("rb") as file:
             return _decode(file if file.seekable() else io.BytesIO(file.read()), most_pixels)
@@ -51,7 +52,7 @@ def load_picture(path: str | Path, most_pixels: int = MOST_PIXELS) -> Array:
     except MemoryError:
         raise InputError(f"{path}: there is not enough memory to decode it") from None
     except Exception as error:  # Decoders raise errors of many types on damaged data.
-        plain = isinstance(error, InputError) or getattr(error, "filename", None) is not None
+        plain = isinstance(error, InputError) or file is None
         cause = reason(error) if plain else f"the picture is truncated or damaged ({reason(error).strip()})"
         raise InputError(f"{path}: {cause}") from None
 

@@ -79,5 +79,6 @@ def test_imagenet_with_and_without_a_background():
             class_names(labels, classes)
 
 
-def test_with_no_labels_classes_are_numbers():
+def test_with_no_labels_classes_are_numbers(names):
     assert class_names(None, 3) == ["0", "1", "2"]
+    assert names('["cat", " "]', 2) == ["cat", "1"]

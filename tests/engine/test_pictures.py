@@ -217,7 +217,7 @@ def test_refusals_name_the_cause(load, data, cause):
 
 
 def test_what_is_no_file_is_refused(tmp_path):
-    for path in (tmp_path, tmp_path / "absent", tmp_path / ("x" * 5000)):
+    for path in (tmp_path, tmp_path / "absent", tmp_path / ("x" * 5000), "nul\0"):
         with pytest.raises(InputError) as refusal:
             load_picture(path)
         assert str(path) in str(refusal.value) and "damaged" not in str(refusal.value)
