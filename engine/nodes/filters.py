@@ -34,7 +34,7 @@ def centres(outputs: Array, size: int, new_size: int, scale: float, coordinates:
     if coordinates == "asymmetric":
         return outputs / scale
     if coordinates == "align_corners":
-        return outputs * (size - 1) / (size * scale - 1) if new_size > 1 else outputs * 0.0
+        return outputs * (size - 1) / (new_size - 1) if new_size > 1 else outputs * 0.0
     if coordinates == "pytorch_half_pixel" and new_size == 1:
         return outputs * 0.0
     shift = size / 2 * (1 - new_size / (size * scale)) if coordinates == "half_pixel_symmetric" else 0

@@ -68,8 +68,8 @@ class Builder:
         """Of the file's current node."""
         self.reserved: set[str] = set()
         """Names that no added node may take from the file's own."""
-        self.logits: dict[str, str] = {}
-        """For each result of a LogSoftmax, its input."""
+        self.logits: dict[str, tuple[Node, int]] = {}
+        """For each result of a LogSoftmax, its input and axis."""
         self.unexpanded: dict[str, Value] = {}
         """For each result of an Expand, its input."""
         self._made: dict[tuple[Op, tuple[str, ...]], Node] = {}

@@ -17,6 +17,8 @@ from engine.tensor import F32, Array, Layout, Shape
 OWN_NAMES = ("picture", "crop", "resize", "normalize", "preprocess.profile")
 """Of the nodes before the file's own."""
 
+MOST_CLASSES = 1_000_000
+
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _SAME_VALUES = nodes.Identity | nodes.Reshape | nodes.Quantize | nodes.Dequantize
 _MIXES = ("add", "average", "clip", "linear", "max")
@@ -37,7 +39,7 @@ def picture_shape(graph: Graph) -> Shape:
 
 def scores_of(graph: Graph) -> Node:
     """The output that has a score for each class. A graph with none is an `InputError`."""
-    found = [node for node in graph.outputs if 1 < node.spec.size == max(node.spec.shape)]
+    found = [node for node in graph.outputs if 1 < node.spec.size == max(node.spec.shape) <= MOST_CLASSES]
     found = [node for node in found if len(node.spec.shape) == 1 or node.spec.shape[0] == 1]
     if not found:
         raise _no_classifier(graph, f"it gives {_listed(graph.outputs)}, not a score for each class")
@@ -48,13 +50,13 @@ def scores_of(graph: Graph) -> Node:
     raise _no_classifier(graph, f"any of {_listed(found)} might hold the classes' scores: name that output `logits`")
 
 
-def with_probabilities(graph: Graph, scores: Node, logits_of: Mapping[str, str]) -> tuple[str, str]:
+def with_probabilities(graph: Graph, scores: Node, logits_of: Mapping[str, tuple[Node, int]]) -> tuple[str, str]:
     """Appends an output to which softmax has been applied exactly once. Returns its name and that of the logits."""
     s = Stream()
     s.graph, last = graph, _source(graph, scores)
-    s.tail = logits = logits_of.get(last.name, last.name)
+    s.tail = logits = logits_of.get(last.name, (last,))[0].name
     normalised = logits == last.name and _normalised(graph, scores)
-    if normalised and isinstance(last.op, nodes.Softmax | nodes.Activation):
+    if normalised and (isinstance(last.op, nodes.Softmax) or last.op == nodes.Activation("sigmoid")):
         logits = last.inputs[0]
 
     def append(op: nodes.Op, name: str) -> None:

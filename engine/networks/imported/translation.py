@@ -24,7 +24,7 @@ from engine.text import printable, reason
 
 _FAULTS = (GraphError, ValueError, IndexError, KeyError, TypeError, ArithmeticError, RecursionError)
 """What attributes and constants that make no sense can cause."""
-_NO_ARITHMETIC = ("Identity", "Shape", "Size")
+_SHAPES = ("Shape", "Size")
 
 
 class Translation:
@@ -36,6 +36,8 @@ class Translation:
         self.values: dict[str, Operand | None] = dict(file.constants)
         self._problems: dict[str, list[str]] = defaultdict(list)
         self._needed: set[str] = set()
+        self._unfolded: set[str] = set()
+        """Tensors that would be constants if the shapes after a refused node were known."""
         self.builder.reserved.update(taken)
         self._context = onnx.checker.C.CheckerContext()
         self._context.ir_version, self._context.opset_imports = onnx.IR_VERSION, {"": file.opset}
@@ -116,7 +118,11 @@ class Translation:
             branch = attributes["then_branch" if constants[node.input[0]].values.item() else "else_branch"]
             self.values |= {tensor.name: self.file.constant(tensor) for tensor in branch.initializer}
             return dict(zip(node.output, self.translate(branch), strict=True))
-        if len(constants) == len(inputs) and foldable(node) and kind not in _NO_ARITHMETIC:
+        waiting = self._unfolded.intersection(inputs)
+        if not complete and (kind in _SHAPES or len(waiting) + len(constants) == len(inputs)):
+            self._unfolded.update(node.output)
+            return {}
+        if len(constants) == len(inputs) and foldable(node) and kind not in (*_SHAPES, "Identity"):
             results = fold(node, self.file.opset, constants, f"{self.file.path}: node {name!r}")
             require(results, "the shape of its output depends on values")
             return results

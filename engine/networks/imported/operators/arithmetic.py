@@ -12,12 +12,12 @@ from engine.networks.imported.builder import Builder, Operand, Value, inverse
 from engine.networks.imported.constants import Constant, derived
 from engine.networks.imported.operators.registry import Numbers, number, operator
 from engine.networks.imported.patterns import recognised
-from engine.nodes import Const, Eltwise, LayerNormalization, Scale
+from engine.nodes import Const, Eltwise, LayerNormalization, Scale, Softmax
 from engine.nodes.base import require
 from engine.tensor import Shape
 
 _PLAIN = {
-    "Abs": "abs", "Erf": "erf", "Exp": "exp", "HardSwish": "hard_swish", "Log": "log", "Relu": "relu",
+    "Abs": "abs", "Erf": "erf", "Exp": "exp", "HardSwish": "hard_swish", "Relu": "relu",
     "Sigmoid": "sigmoid", "Softplus": "softplus", "Sqrt": "sqrt", "Tanh": "tanh",
 }  # fmt: skip
 
@@ -57,7 +57,7 @@ def combine(b: Builder, kind: str, left: Operand, right: Operand) -> Value:
     order = chief.order if chief else tuple(range(len(shape)))
     sides = [_laid(b, x, order) for x in (left, right)]
     result = Value(b.add(Eltwise(kind), *(b.like(x, order) for x in sides)), order, chief.transposer if chief else "")
-    return recognised(b, result) if kind in ("mul", "div") else result
+    return recognised(b, result) if kind in ("add", "mul", "div") else result
 
 
 def _unexpanded(b: Builder, x: Operand, other: Operand, shape: Shape) -> Operand:
@@ -132,6 +132,9 @@ def negative(b: Builder, x: Operand) -> Value:
 
 @operator(*_PLAIN)
 def activation(b: Builder, x: Operand) -> Value:
+    if b.operator == "Exp" and isinstance(x, Value) and x.node.name in b.logits:
+        logits, axis = b.logits[x.node.name]
+        return replace(x, node=b.add(Softmax(axis), logits))
     return b.activate(x, _PLAIN[b.operator])
 
 

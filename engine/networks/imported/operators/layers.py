@@ -53,8 +53,10 @@ def gemm(
     transA: Flag = 0,
     transB: Flag = 0,
 ) -> Value:
-    require(len(left.shape) == len(right.shape) == 2, f"it takes matrices, not shapes {left.shape} and {right.shape}")
-    left = b.value(left).transposed((1, 0)) if transA else left
+    rank, term = len(left.shape), term if beta else None
+    require(rank and len(right.shape) == 2, f"shapes {left.shape} and {right.shape} do not multiply")
+    if transA and rank > 1:
+        left = b.value(left).transposed((*range(rank - 2), rank - 1, rank - 2))
     if isinstance(right, Constant):
         weight = right.weight if transB else _transposed(right)
         if alpha != 1:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from engine.networks.imported.builder import Builder, Operand, Value
 from engine.networks.imported.operators.arithmetic import combine, power
 from engine.networks.imported.operators.registry import Flag, Numbers, numbers, operator
-from engine.nodes import Mean, Pooling, Softmax
+from engine.nodes import Dequantize, Mean, Pooling, Quantize, Softmax
 from engine.nodes.base import resolve_axis
+from engine.tensor import S32
 
 
 def _spatial(x: Value, axes: Sequence[int]) -> bool:
@@ -80,8 +81,16 @@ def softmax(b: Builder, x: Operand, *, axis: int | None = None) -> Value:
             (axis,) = long
     if b.operator == "Softmax":
         return b.reshape(b.apply(Softmax(x.axis(axis)), x), shape)
-    # The logarithm of a softmax would be infinite wherever that underflows.
-    shifted = combine(b, "sub", x, largest(b, x, [axis]))
-    result = combine(b, "sub", shifted, b.activate(total(b, b.activate(shifted, "exp"), [axis]), "log"))
-    b.logits[result.node.name] = x.node.name
+    result = _log_softmax(b, x, axis)
+    b.logits[result.node.name] = x.node, x.axis(axis)
     return b.reshape(result, shape)
+
+
+def _log_softmax(b: Builder, x: Value, axis: int) -> Value:
+    """`x - max - log(1 + rest)`. Summing the maximum's own 1 with the rest would round a small rest away."""
+    shifted = combine(b, "sub", x, largest(b, x, [axis]))
+    below = b.activate(shifted, "hard_sigmoid", -1e30, 0)
+    count = b.apply(Dequantize(S32), b.apply(Quantize(S32), total(b, below, [axis])))
+    ties = b.activate(count, "linear", -1, x.shape[axis] - 1)
+    rest = combine(b, "add", total(b, combine(b, "mul", b.activate(shifted, "exp"), below), [axis]), ties)
+    return combine(b, "sub", shifted, b.activate(b.activate(rest, "log"), "softplus"))

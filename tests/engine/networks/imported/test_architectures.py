@@ -1,0 +1,61 @@
+"""Whole networks against ONNX Runtime: ONNX's light models, and exports from timm and torchvision."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from tests.engine.networks.imported.making import TARGETS, assert_matches_peer
+
+LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
+SMALL = ("squeezenet", "shufflenet")
+LARGE = ("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50", "vgg19", "zfnet512")
+EXPORTS = sorted(Path(os.environ["NODELENS_EXPORTS"]).glob("*.onnx")) if "NODELENS_EXPORTS" in os.environ else []
+"""A folder that tests/benchmarks/export.py has filled."""
+
+
+def randomised(name, folder):
+    """Their weights are all one value, which would hide a wrong order. Without softmax, since that hides errors too."""
+    model = onnx.load(LIGHT / f"light_{name}.onnx")
+    graph, random = model.graph, np.random.default_rng(0)
+    given = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    readers = {source: (node.op_type, place) for node in graph.node for place, source in enumerate(node.input)}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        shape, reader = given[node.input[0]], readers[node.output[0]]
+        values = random.random(shape, np.float32) - np.float32(0.5)
+        if len(shape) > 1:
+            values *= np.float32(np.sqrt(20 * np.prod(shape[:1] if shape[0] > 1 else shape[:-1]) / values.size))
+        elif reader in (("BatchNormalization", 1), ("BatchNormalization", 4), ("Unsqueeze", 0)):
+            values += 1
+        graph.initializer.append(numpy_helper.from_array(values, node.output[0]))
+        graph.node.remove(node)
+    if graph.node[-1].op_type == "Softmax":
+        graph.node[-1].op_type = "Identity"
+        del graph.node[-1].attribute[:]
+    model.ir_version = 4
+    onnx.save(model, folder / f"{name}.onnx")
+    return folder / f"{name}.onnx"
+
+
+@pytest.fixture(scope="module", params=[*SMALL, *(pytest.param(name, marks=pytest.mark.slow) for name in LARGE)])
+def light(request, tmp_path_factory):
+    path = randomised(request.param, tmp_path_factory.mktemp("light"))
+    yield path
+    path.unlink()
+
+
+@pytest.mark.parametrize("target", [*TARGETS[:2], pytest.param("cl", marks=pytest.mark.slow)])
+def test_light_models_match(light, target):
+    model = assert_matches_peer(light, target)
+    assert len(model.labels) == 1000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
+def test_exports_match(path, target):
+    model = assert_matches_peer(path, target, tolerance=1e-3)
+    assert "Permute" not in {node.op.type for node in model.graph}
