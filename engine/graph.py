@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 
 from engine.errors import EngineError, GraphError
-from engine.nodes import Crop, Dummy, Identity, Input, Op, Output, PictureResize, Profile
+from engine.nodes import Crop, Dummy, Identity, Input, Normalize, Op, Output, PictureResize, Profile
 from engine.nodes.base import require
 from engine.tensor import PICTURE, Accessor, Spec
 from engine.weights import Weight, WeightSource
@@ -126,6 +126,14 @@ class Graph:
             for source in node.inputs:
                 readers[source].append(node)
         return readers
+
+    def preprocessed(self) -> str | None:
+        """The Normalize node that may be fed in place of the graph's one picture."""
+        resized = [node.name for node in self if isinstance(node.op, PictureResize)]
+        if len(resized) != 1 or sum(node.spec == PICTURE for node in self.inputs) != 1:
+            return None
+        readers = [node for node in self if resized[0] in node.inputs]
+        return readers[0].name if len(readers) == 1 and isinstance(readers[0].op, Normalize) else None
 
     def stages(self) -> dict[str, str]:
         """Each node's stage: the name of the next Profile node, or "" after the last."""

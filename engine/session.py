@@ -11,7 +11,7 @@ from engine.backends import backend
 from engine.backends.base import Plan
 from engine.errors import EngineError, GraphError, InputError
 from engine.graph import Graph
-from engine.nodes import Input, Output, PictureResize
+from engine.nodes import Input, Output
 from engine.options import Options, Progress, quiet
 from engine.profile import RunProfile, Step
 from engine.tensor import PICTURE, Array, Layout, Tensor
@@ -53,6 +53,7 @@ class Session:
         self._preprocessed = self._past_the_picture()
         self._process = os.getpid()
         self._ran: tuple[Sequence[Step], Array] | None = None
+        self._span = 0.0, 0.0
         self._plan: Plan | None = backend(self.options.target).build(graph, self._kept, self.options, progress)
         self.device = self._plan.device
 
@@ -131,20 +132,24 @@ class Session:
             raise InputError(f"{self.graph.name} takes the inputs {sorted(self._inputs)}, not {sorted(feeds)}")
         for name, array in feeds.items():
             self.graph.nodes[name].spec.check(array, f"input {name!r}")
+        entered = perf_counter()
         self._ran = plan.run(feeds)
+        self._span = entered, perf_counter()
 
     def _finish(self, start: float) -> None:
         assert self._ran is not None
-        self.profile = RunProfile(*self._ran, (perf_counter() - start) * 1e3)
+        (steps, ms), (entered, left), now = self._ran, self._span, perf_counter()
+        # Checking the inputs and copying the results out are the work of the host's rows.
+        for row, seconds in ((0, entered - start), (-1, now - left)):
+            if steps and steps[row].kernel == "host":
+                ms[row] += seconds * 1e3
+        self.profile = RunProfile(steps, ms, (now - start) * 1e3)
 
     def _past_the_picture(self) -> set[str]:
         """The inputs, with the picture's Normalize node in the picture's place."""
-        pictures = {name for name in self._inputs if self.graph[name].spec == PICTURE}
-        resized = [node for node in self.graph if isinstance(node.op, PictureResize)]
-        if len(pictures) != 1 or len(resized) != 1:
+        if (normalize := self.graph.preprocessed()) is None:
             return self._inputs
-        readers = self.graph.readers()[resized[0].name]
-        return self._inputs - pictures | {readers[0].name} if len(readers) == 1 else self._inputs
+        return {name for name in self._inputs if self.graph[name].spec != PICTURE} | {normalize}
 
     def _tensor(self, name: str, array: Array | None = None) -> Tensor:
         node = self.graph[name]

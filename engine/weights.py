@@ -62,6 +62,10 @@ class Weight:
         """`make` of the sources' values. `recipe` must tell this `make` from every other."""
         return Weight(shape, digest(recipe, shape, sources), lambda: make(*(s.load() for s in sources)))
 
+    @staticmethod
+    def zeros(shape: Shape) -> "Weight":
+        return Weight.derive("zeros", shape, lambda: np.zeros(shape, np.float32))
+
     def reshape(self, *shape: int) -> "Weight":
         return Weight.derive("reshape", shape, lambda values: values.reshape(shape), self)
 

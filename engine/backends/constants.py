@@ -1,0 +1,26 @@
+"""Packed weights, from the cache or made afresh."""
+
+import numpy as np
+
+from engine.cache import Cache
+from engine.kernels.machine import round_up
+from engine.kernels.program import Program
+from engine.kernels.views import Storage
+from engine.tensor import Array
+
+
+def place_constants(program: Program, alignment: int) -> tuple[dict[Storage, int], int]:
+    """Offsets in the order of use, so that a frame reads its weights as one stream, and the size of the whole."""
+    offsets, size = {}, 0
+    for storage in program.constants:
+        offsets[storage], size = size, size + round_up(storage.size, alignment)
+    return offsets, size
+
+
+def fill_constant(cache: Cache, storage: Storage, memory: Array) -> None:
+    """Writes a constant's bytes to the start of `memory`."""
+    assert storage.weight is not None
+    key, place = ("weight", storage.weight.fingerprint), memory[: storage.size]
+    if cache.get(key, place) is None:
+        place[:] = storage.weight.load().reshape(-1).view(np.uint8)
+        cache.put(key, place)

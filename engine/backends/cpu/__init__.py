@@ -1,0 +1,20 @@
+"""The CPU backend: kernels through LLVM, and one native call for each frame."""
+
+from collections.abc import Collection
+
+from engine.backends.base import Device
+from engine.backends.cpu.cores import usable_cores
+from engine.backends.cpu.isa import available, choose
+from engine.backends.cpu.plan import CpuPlan, describe
+from engine.graph import Graph
+from engine.options import Options, Progress
+
+
+def devices() -> list[Device]:
+    """Each instruction set that this processor has, the best first."""
+    threads = usable_cores().threads
+    return [Device("cpu", index, describe(isa, threads), "CPU") for index, isa in enumerate(available())]
+
+
+def build(graph: Graph, kept: Collection[str], options: Options, progress: Progress) -> CpuPlan:
+    return CpuPlan(graph, kept, choose(options.device), options, progress)

@@ -1,0 +1,47 @@
+"""From IR to object code, and from object code to addresses that can be called."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from engine.backends.cpu.isa import Isa
+
+TOOLCHAIN = llvm.llvm_version_info, llvm.get_process_triple()
+
+
+def target_machine(isa: Isa, triple: str | None = None) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = ",".join(f"+{feature}" for feature in isa.features)
+    target = llvm.Target.from_triple(triple or llvm.get_process_triple())
+    return target.create_target_machine(isa.cpu, features, opt=2, jit=True)
+
+
+def optimised(source: str, machine: Any) -> Any:
+    """The schedule is already in the code, so only variables are left to put in registers."""
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+    return module
+
+
+def compile_object(source: str, machine: Any) -> bytes:
+    return bytes(machine.emit_object(optimised(source, machine)))
+
+
+class Library:
+    """Loaded objects. Their code lives as long as this does."""
+
+    def __init__(self, isa: Isa, objects: Iterable[bytes]) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), target_machine(isa))
+        for code in objects:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))

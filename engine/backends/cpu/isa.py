@@ -1,0 +1,68 @@
+"""Instruction sets, and which of them this processor has."""
+
+import platform
+from dataclasses import dataclass, replace
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from engine.errors import TargetError
+from engine.kernels.machine import Machine
+
+
+@dataclass(frozen=True)
+class Isa:
+    name: str
+    machine: Machine
+    """With the 16-bit type that fast math would use."""
+    cpu: str
+    features: tuple[str, ...] = ()
+    """What LLVM may use beyond `cpu`."""
+    arm: bool = False
+    dot: str | None = None
+    """The x86 instruction for pairs of int16; None for plain arithmetic."""
+    widest_dot: int = 0
+    """In lanes."""
+
+
+_X86 = Machine(4, 16, narrow="int16", fused_pairs=False)
+SSE = Isa("SSE4.2", _X86, "x86-64-v2", dot="pmaddwd", widest_dot=4)
+AVX2 = Isa("AVX2", replace(_X86, lanes=8), "x86-64-v3", dot="pmaddwd", widest_dot=8)
+AVX512 = Isa("AVX-512", replace(_X86, lanes=16, registers=32), "x86-64-v4", dot="pmaddwd", widest_dot=16)
+NEON = Isa("NEON", Machine(4, 32, by_element=True), "generic", ("neon",), arm=True)
+NEON_FP16 = replace(NEON, machine=replace(NEON.machine, narrow="float16"), features=("neon", "fullfp16"))
+
+
+def with_vnni(isa: Isa) -> Isa:
+    # Without the tuning flag, LLVM splits the instruction in two to shorten a chain that the tile already hides.
+    features = "avx512vnni" if isa.machine.lanes == 16 else "avxvnni", "fast-dpwssd"
+    return replace(isa, machine=replace(isa.machine, fused_pairs=True), features=features, dot="vpdpwssd")
+
+
+@cache
+def available() -> list[Isa]:
+    """The best first."""
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        # llvmlite reports no useful features on aarch64.
+        from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found,unused-ignore]
+
+        return [NEON_FP16 if __cpu_features__.get("ASIMDHP") else NEON]
+    has = {name for name, present in llvm.get_host_cpu_features().items() if present}
+    found = []
+    if has >= {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"}:
+        found.append(with_vnni(AVX512) if "avx512vnni" in has else AVX512)
+    if has >= {"avx2", "fma", "f16c", "bmi2", "movbe", "lzcnt"}:
+        found.append(with_vnni(AVX2) if "avxvnni" in has and not found else AVX2)
+    return [*found, SSE] if "sse4.2" in has else found
+
+
+def choose(device: str | int | None) -> Isa:
+    """By its place in `available`, or by name."""
+    wanted = str(device or 0).partition(",")[0].strip().lower().replace("-", "")
+    for index, isa in enumerate(available()):
+        if wanted in (str(index), isa.name.lower().replace("-", "")):
+            return isa
+    if not available():
+        raise TargetError("the cpu target needs a 64-bit Arm processor, or an x86-64 one with SSE4.2")
+    names = ", ".join(isa.name for isa in available())
+    raise TargetError(f"the cpu target has no device {device!r}: this processor has {names}")

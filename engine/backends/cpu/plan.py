@@ -1,0 +1,149 @@
+"""A program compiled, loaded and bound to its memory."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from time import perf_counter
+
+import numpy as np
+
+from engine.backends.constants import fill_constant, place_constants
+from engine.backends.cpu import compiler, runner
+from engine.backends.cpu.cores import usable_cores
+from engine.backends.cpu.crew import Crew
+from engine.backends.cpu.isa import Isa
+from engine.backends.cpu.memory import address, allocate
+from engine.backends.cpu.render import MEMO_BYTES, render
+from engine.cache import Cache
+from engine.graph import Graph
+from engine.kernels.base import Kernel
+from engine.kernels.language import ALIGNMENT
+from engine.kernels.lowering import lower
+from engine.kernels.machine import round_up
+from engine.kernels.program import Program, require_finite
+from engine.kernels.views import Storage
+from engine.options import Options, Progress
+from engine.profile import Step
+from engine.tensor import Array
+from engine.weights import digest
+
+
+def describe(isa: Isa, threads: int, fast_math: bool = False) -> str:
+    arithmetic = f", {isa.machine.narrow or 'float32'}" if fast_math else ""
+    return f"{isa.name}, {threads} thread{'s' * (threads > 1)}{arithmetic}"
+
+
+class CpuPlan:
+    def __init__(self, graph: Graph, kept: Collection[str], isa: Isa, options: Options, progress: Progress) -> None:
+        cores = usable_cores()
+        threads = options.threads or cores.threads
+        self.device = describe(isa, threads, options.fast_math)
+        near, own_cache = cores.caches or (isa.machine.near_cache, isa.machine.own_cache)
+        narrow = isa.machine.narrow if options.fast_math else None
+        machine = replace(isa.machine, workers=threads, narrow=narrow, near_cache=near, own_cache=own_cache)
+        program = self._program = lower(graph, kept, machine)
+        store = Cache()
+        self._memory = bind_memory(program, store, progress)
+        library, entries, scratch = _load(program.kernels, isa, store, progress)
+        store.trim()
+
+        wanted = [storage for kernel in program.kernels for storage in kernel.arguments]
+        self._arguments = np.array([address(self._memory[s]) if s.size else 0 for s in wanted], np.int64)
+        self._slots: dict[Storage, list[int]] = defaultdict(list)
+        for slot, storage in enumerate(wanted):
+            self._slots[storage].append(slot)
+        table = np.zeros((len(entries) + 1, runner.ROW), np.int64)
+        table[:-1, 0], table[:-1, 3] = entries, [kernel.tasks for kernel in program.kernels]
+        table[:, 1] = address(self._arguments) + 8 * np.cumsum([0, *(len(k.arguments) for k in program.kernels)])
+        table[1:, 2] = np.cumsum(table[:-1, 3])
+        self._kept = {
+            name: (view.array(self._memory[view.storage]), shape) for name, (view, shape) in program.kept.items()
+        }
+        self._watched = {view.storage for view, _ in program.kept.values()}
+        self._bound: dict[Storage, Array] = {}
+        own = cores.big if cores.big and threads <= len(cores.big) else None
+        self._crew = Crew(library, table, scratch, threads, own, (self._memory, self._arguments))
+        self._closer = weakref.finalize(self, self._crew.close)
+
+    def run(self, feeds: Mapping[str, Array]) -> tuple[Sequence[Step], Array]:
+        start, program = perf_counter(), self._program
+        self._crew.ring()
+        route = program.route(feeds)
+        lent = []
+        for name, array in feeds.items():
+            if view := program.feeds.get(name):
+                require_finite(name, array)
+                # The caller's array is read where it lies, unless it has to outlast the call.
+                if array.flags.c_contiguous and view.storage not in self._watched:
+                    self._point(view.storage, array)
+                    lent.append(view.storage)
+                else:
+                    view.array(self._memory[view.storage])[...] = array
+        regions = [self._cut(name, index, feeds) for index, (name, _) in enumerate(program.cutters) if name in feeds]
+        host_ms = (perf_counter() - start) * 1e3
+        try:
+            times = route.times(self._crew.run(route.first))
+        finally:
+            for storage in lent:
+                self._point(storage, self._memory[storage])
+        del regions
+        times[0] += host_ms
+        return route.steps, times
+
+    def read(self, name: str) -> Array:
+        values, shape = self._kept[name]
+        return np.array(values, order="C").reshape(shape)
+
+    def close(self) -> None:
+        self._closer()
+
+    def _point(self, storage: Storage, array: Array) -> None:
+        place = address(array)
+        for slot in self._slots[storage]:
+            self._arguments[slot] = place
+
+    def _cut(self, name: str, index: int, feeds: Mapping[str, Array]) -> Array:
+        cutter = self._program.cutters[index][1]
+        region, cut = cutter.cut(feeds[name])
+        self._point(cutter.pixels.storage, region)
+        if self._bound.get(cutter.places.storage) is not cut.places:
+            between = np.empty(cut.between, np.uint8)
+            for view, array in ((cutter.weights, cut.weights), (cutter.between, between), (cutter.places, cut.places)):
+                self._point(view.storage, array)
+                self._bound[view.storage] = array
+        return region
+
+
+def bind_memory(program: Program, store: Cache, progress: Progress) -> dict[Storage, Array]:
+    """The bytes of each tensor and constant, with the constants filled."""
+    memory: dict[Storage, Array] = {}
+    for offsets, size in (program.arena(ALIGNMENT), place_constants(program, ALIGNMENT)):
+        block = allocate(size)
+        memory |= {storage: block[offset : offset + storage.size] for storage, offset in offsets.items()}
+    for done, storage in enumerate(program.constants):
+        progress("Packing weights", done, len(program.constants))
+        fill_constant(store, storage, memory[storage])
+    return memory
+
+
+def _load(
+    kernels: Sequence[Kernel], isa: Isa, store: Cache, progress: Progress
+) -> tuple[compiler.Library, list[int], int]:
+    """The code, each kernel's address, and the most scratch that any needs."""
+    target = cache(lambda: compiler.target_machine(isa))
+
+    def compiled(name: str, kernel: Kernel) -> bytes:
+        code = kernel.build()
+        return code.sizes["scratch"].to_bytes(8) + compiler.compile_object(render(code, name, isa), target())
+
+    names = [f"k{digest(kernel.identity)}" for kernel in kernels]
+    distinct, entries = dict(zip(names, kernels, strict=True)), []
+    for done, (name, kernel) in enumerate(distinct.items()):
+        progress("Compiling", done, len(distinct))
+        entries.append(store.fetch((compiler.TOOLCHAIN, isa, name), lambda: compiled(name, kernel)))  # noqa: B023
+    loop = store.fetch((compiler.TOOLCHAIN, isa), lambda: compiler.compile_object(runner.source(isa), target()))
+    library = compiler.Library(isa, [loop, *(entry[8:] for entry in entries)])
+    scratch = max((int.from_bytes(entry[:8]) for entry in entries), default=0)
+    return library, [library.address(name) for name in names], round_up(MEMO_BYTES + scratch, 4096)

@@ -1,0 +1,211 @@
+"""The kernel language as LLVM IR."""
+
+import struct
+
+import numpy as np
+
+from engine.backends.cpu.isa import Isa
+from engine.kernels.language import ALIGNMENT, Builder, Instruction, Memory, Type, Value
+
+_FLOATS = {"float32": "float", "float16": "half"}
+_BINARY = {
+    "add": ("fadd", "add"), "sub": ("fsub", "sub"), "mul": ("fmul", "mul"), "div": ("fdiv", "udiv"),
+    "rem": ("", "urem"), "and": ("", "and"), "or": ("", "or"), "shl": ("", "shl"), "shr": ("", "ashr"),
+    "lt": ("fcmp olt", "icmp slt"), "le": ("fcmp ole", "icmp sle"), "eq": ("fcmp oeq", "icmp eq"),
+}  # fmt: skip
+_INTRINSICS = {"fma": "fmuladd", "sqrt": "sqrt", "abs": "fabs", "rint": "roundeven"}
+_DOTS = {
+    "pmaddwd": {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"},
+    "vpdpwssd": {lanes: f"x86.avx512.vpdpwssd.{32 * lanes}" for lanes in (4, 8, 16)},
+}
+
+MEMO_BYTES = ALIGNMENT
+"""A worker's scratch starts with the key of its last `once_for`, which the runner clears before each kernel."""
+
+
+def render(k: Builder, name: str, isa: Isa) -> str:
+    """A module with the function `name(arguments, scratch, task)`."""
+    return _Renderer(k, isa).module(name)
+
+
+def _bits(element: str) -> int:
+    return {"index": 64, "bool": 1}.get(element) or 8 * np.dtype(element).itemsize
+
+
+def _type(kind: Type) -> str:
+    scalar = _FLOATS.get(kind.element) or f"i{_bits(kind.element)}"
+    return scalar if kind.lanes == 1 else f"<{kind.lanes} x {scalar}>"
+
+
+def _name(value: Value) -> str:
+    if value.number is not None:
+        return f"%v{value.number}"
+    element, lanes = value.type
+    if element in _FLOATS:
+        with np.errstate(over="ignore"):
+            text = "0x" + struct.pack(">d", np.dtype(element).type(value.offset)).hex()
+    else:
+        text = str(int(value.offset))
+    return text if lanes == 1 else f"splat ({_type(Type(element))} {text})"
+
+
+def _typed(value: Value) -> str:
+    return f"{_type(value.type)} {_name(value)}"
+
+
+class _Renderer:
+    def __init__(self, k: Builder, isa: Isa) -> None:
+        self._k, self._isa = k, isa
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._declared: set[str] = set()
+        self._closers: list[list[str]] = []
+
+    def module(self, name: str) -> str:
+        for i in range(len(self._k.arguments)):
+            self._entry += [f"%s{i} = getelementptr ptr, ptr %arguments, i64 {i}", f"%a{i} = load ptr, ptr %s{i}"]
+        for instruction in self._k.code:
+            if instruction.result is None or instruction.op in ("variable", "loop"):
+                self._statement(instruction)
+            else:
+                self._lines.append(f"{_name(instruction.result)} = {self._expression(instruction, instruction.result)}")
+        width = 32 * self._isa.machine.lanes
+        attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" "no-builtins"'
+        head = f'define void @{name}(ptr %arguments, ptr %scratch, i64 %task) {attributes} "no-stack-arg-probe" {{'
+        return "\n".join([*sorted(self._declared), head, *self._entry, *self._lines, "ret void", "}"])
+
+    def _let(self, expression: str) -> str:
+        name = f"%t{len(self._lines)}"
+        self._lines.append(f"{name} = {expression}")
+        return name
+
+    def _call(self, result: str, intrinsic: str, *operands: tuple[str, str]) -> str:
+        self._declared.add(f"declare {result} @llvm.{intrinsic}({', '.join(kind for kind, _ in operands)})")
+        return f"call {result} @llvm.{intrinsic}({', '.join(map(' '.join, operands))})"
+
+    def _overloaded(self, intrinsic: str, *operands: Value) -> str:
+        element, lanes = kind = operands[0].type
+        suffix = f"{f'v{lanes}' if lanes > 1 else ''}{'f' if element in _FLOATS else 'i'}{_bits(element)}"
+        return self._call(_type(kind), f"{intrinsic}.{suffix}", *((_type(kind), _name(v)) for v in operands))
+
+    def _address(self, index: Value, memory: Memory, offset: int) -> str:
+        element = _type(Type(memory.element))
+        base = f"%a{memory.place}"
+        if memory.space != "argument":
+            base = self._let(f"getelementptr i8, ptr %scratch, i64 {MEMO_BYTES + memory.place}")
+        moved = self._let(f"getelementptr {element}, ptr {base}, {_typed(index)}")
+        return "ptr " + self._let(f"getelementptr {element}, ptr {moved}, i64 {offset}")
+
+    def _statement(self, instruction: Instruction) -> None:
+        op, result, operands, extra = instruction
+        lines, label = self._lines, f"b{len(self._lines)}"
+        match op:
+            case "store":
+                lines.append(f"store {_typed(operands[1])}, {self._address(operands[0], *extra)}, align 1")
+            case "prefetch" | "prefetch_near":
+                address = self._address(operands[0], *extra).removeprefix("ptr ")
+                hints = ("i32", "0"), ("i32", "2" if op == "prefetch" else "3"), ("i32", "1")
+                lines.append(self._call("void", "prefetch.p0", ("ptr", address), *hints))
+            case "variable" if result is not None:
+                self._entry.append(f"{_name(result)} = alloca {_type(result.type)}")
+                lines.append(f"store {_typed(operands[0])}, ptr {_name(result)}")
+            case "set":
+                lines.append(f"store {_typed(operands[1])}, ptr {_name(operands[0])}")
+            case "loop" if result is not None:
+                start, stop, step = map(_name, operands)
+                lines += [
+                    f"br label %{label}.guard", f"{label}.guard:", f"%{label}.any = icmp slt i64 {start}, {stop}",
+                    f"br i1 %{label}.any, label %{label}, label %{label}.end", f"{label}:",
+                    f"{_name(result)} = phi i64 [{start}, %{label}.guard], [%{label}.next, %{label}.latch]",
+                ]  # fmt: skip
+                self._closers.append([
+                    f"br label %{label}.latch", f"{label}.latch:",
+                    f"%{label}.next = add nsw i64 {_name(result)}, {step}",
+                    f"%{label}.more = icmp slt i64 %{label}.next, {stop}",
+                    f"br i1 %{label}.more, label %{label}, label %{label}.end", f"{label}.end:",
+                ])  # fmt: skip
+            case "when":
+                lines += [f"br {_typed(operands[0])}, label %{label}, label %{label}.end", f"{label}:"]
+                self._closers.append([f"br label %{label}.end", f"{label}.end:"])
+            case "end":
+                lines += self._closers.pop()
+            case _:
+                raise NotImplementedError(op)
+
+    def _expression(self, instruction: Instruction, result: Value) -> str:
+        op, _, operands, extra = instruction
+        kind, real = _type(result.type), bool(operands) and operands[0].type.element in _FLOATS
+        match op:
+            case "task":
+                return "add i64 %task, 0"
+            case "changed":
+                last = self._let("load i64, ptr %scratch")
+                self._lines.append(f"store {_typed(operands[0])}, ptr %scratch")
+                return f"icmp ne {_typed(operands[0])}, {last}"
+            case "get":
+                return f"load {kind}, ptr {_name(operands[0])}"
+            case "load":
+                return f"load {kind}, {self._address(operands[0], *extra)}, align 1"
+            case "select":
+                return f"select {', '.join(map(_typed, operands))}"
+            case "min" | "max" if not real:
+                return self._overloaded(f"s{op}", *operands)
+            case "min" | "max" if self._isa.arm:
+                return self._overloaded(f"{op}imum", *operands)
+            case "min" | "max":
+                a, b = operands  # In this order x86 needs one instruction, and keeps a NaN in `a`.
+                beyond = self._let(f"fcmp {'olt' if op == 'min' else 'ogt'} {_typed(b)}, {_name(a)}")
+                return f"select {_type(Type('bool', result.type.lanes))} {beyond}, {_typed(b)}, {_typed(a)}"
+            case "bitcast":
+                return f"bitcast {_typed(operands[0])} to {kind}"
+            case "convert":
+                return f"{_conversion(operands[0].type.element, result.type.element)} {_typed(operands[0])} to {kind}"
+            case "shuffle" if len(extra) == 1:
+                return f"extractelement {_typed(operands[0])}, i32 {extra[0]}"
+            case "shuffle":
+                lanes = ", ".join(f"i32 {lane}" for lane in extra)
+                mask = f"<{len(extra)} x i32> <{lanes}>"
+                return f"shufflevector {_typed(operands[0])}, {_type(operands[0].type)} poison, {mask}"
+            case "spread":
+                one = self._let(f"insertelement {kind} poison, {_typed(operands[0])}, i32 0")
+                return f"shufflevector {kind} {one}, {kind} poison, <{result.type.lanes} x i32> zeroinitializer"
+            case "vector":
+                vector = "poison"
+                for lane, scalar in enumerate(operands):
+                    vector = self._let(f"insertelement {kind} {vector}, {_typed(scalar)}, i32 {lane}")
+                return f"bitcast {kind} {vector} to {kind}"
+            case "dot_int16":
+                return self._dot(*operands)
+            case _ if op in _INTRINSICS:
+                return self._overloaded(_INTRINSICS[op], *operands)
+        return f"{_BINARY[op][not real]} {_typed(operands[0])}, {_name(operands[1])}"
+
+    def _dot(self, a: Value, b: Value, total: Value) -> str:
+        kind, lanes = _type(total.type), total.type.lanes
+        pairs = _type(Type("int16", 2 * lanes))
+        halves = [(pairs, self._let(f"bitcast {_typed(value)} to {pairs}")) for value in (a, b)]
+        if self._isa.dot is None or not 4 <= lanes <= self._isa.widest_dot:
+            wide = _type(Type("int32", 2 * lanes))
+            left, right = (self._let(f"sext {pairs} {name} to {wide}") for _, name in halves)
+            products, running = self._let(f"mul {wide} {left}, {right}"), _name(total)
+            for phase in (0, 1):
+                mask = ", ".join(f"i32 {2 * lane + phase}" for lane in range(lanes))
+                part = self._let(f"shufflevector {wide} {products}, {wide} poison, <{lanes} x i32> <{mask}>")
+                running = self._let(f"add {kind} {running}, {self._let(f'bitcast <{lanes} x i32> {part} to {kind}')}")
+            return f"bitcast {kind} {running} to {kind}"
+        intrinsic = _DOTS[self._isa.dot][lanes]
+        if self._isa.dot == "vpdpwssd":
+            return self._call(kind, intrinsic, (kind, _name(total)), *halves)
+        return f"add {_typed(total)}, {self._let(self._call(kind, intrinsic, *halves))}"
+
+
+def _conversion(source: str, target: str) -> str:
+    if source in _FLOATS and target in _FLOATS:
+        return "fpext" if _bits(source) < _bits(target) else "fptrunc"
+    if source in _FLOATS:
+        return "fptoui" if target.startswith("u") else "fptosi"
+    if target in _FLOATS:
+        return "uitofp" if source.startswith("u") else "sitofp"
+    if _bits(source) >= _bits(target):
+        return "trunc" if _bits(source) > _bits(target) else "bitcast"
+    return "zext" if source.startswith("u") else "sext"

@@ -1,0 +1,237 @@
+"""The native loop that shares a frame's tasks among threads, and the layout of the words that it shares.
+
+Every task of every frame has a ticket, and tickets only grow. Each thread owns a contiguous range of a kernel's
+tickets, so it keeps the same rows from layer to layer, and takes from the others' ranges once its own is empty.
+Threads wait for tasks to be done, never for each other, so one that is late or absent holds nobody up.
+"""
+
+from engine.backends.cpu.isa import Isa
+
+# Places in the control block, in 64-bit words. What one thread writes has 128 bytes to itself.
+TABLE, STEPS, WORKERS, STAMPS, SCRATCH, SCRATCH_STRIDE, PATIENCE = range(7)
+ORIGIN, DONE, CLAIMS, APART = 16, 32, 48, 16
+ROW = 4
+"""Words in a row of the table: function, arguments, first ticket, tasks."""
+
+_SOURCE = """
+declare i64 @llvm.readcyclecounter()
+declare i64 @llvm.smax.i64(i64, i64)
+{declarations}
+
+define internal ptr @word(ptr %block, i64 %place) alwaysinline {{
+  %address = getelementptr i64, ptr %block, i64 %place
+  ret ptr %address
+}}
+
+define internal i64 @get(ptr %block, i64 %place) alwaysinline {{
+  %address = call ptr @word(ptr %block, i64 %place)
+  %value = load atomic i64, ptr %address acquire, align 8
+  ret i64 %value
+}}
+
+define internal void @put(ptr %block, i64 %place, i64 %value) alwaysinline {{
+  %address = call ptr @word(ptr %block, i64 %place)
+  store atomic i64 %value, ptr %address release, align 8
+  ret void
+}}
+
+define i64 @ticks() nounwind {{
+  %now = call i64 @llvm.readcyclecounter()
+  ret i64 %now
+}}
+
+; Runs what is left of one thread's range, and returns how many tasks that was.
+define internal i64 @drain(ptr %control, ptr %row, i64 %base, i64 %owner, ptr %scratch) alwaysinline {{
+entry:
+  %function = load ptr, ptr %row
+  %argumentsAt = call ptr @word(ptr %row, i64 1)
+  %arguments = load ptr, ptr %argumentsAt
+  %tasks = call i64 @get(ptr %row, i64 3)
+  %workers = call i64 @get(ptr %control, i64 {WORKERS})
+  %before = mul i64 %tasks, %owner
+  %through = add i64 %before, %tasks
+  %first = udiv i64 %before, %workers
+  %stop = udiv i64 %through, %workers
+  %low = add i64 %base, %first
+  %high = add i64 %base, %stop
+  %apart = mul i64 %owner, {APART}
+  %place = add i64 %apart, {CLAIMS}
+  %claim = call ptr @word(ptr %control, i64 %place)
+  br label %look
+look:
+  %count = phi i64 [0, %entry], [%count, %take], [%more, %run]
+  %seen = load atomic i64, ptr %claim monotonic, align 8
+  %ticket = call i64 @llvm.smax.i64(i64 %seen, i64 %low)
+  %left = icmp slt i64 %ticket, %high
+  br i1 %left, label %take, label %end
+take:
+  %next = add i64 %ticket, 1
+  %swap = cmpxchg ptr %claim, i64 %seen, i64 %next monotonic monotonic
+  %won = extractvalue {{i64, i1}} %swap, 1
+  br i1 %won, label %run, label %look
+run:
+  %task = sub i64 %ticket, %base
+  call void %function(ptr %arguments, ptr %scratch, i64 %task)
+  %more = add i64 %count, 1
+  br label %look
+end:
+  ret i64 %count
+}}
+
+; Goes through a frame from kernel %from. Returns the count of kernels, or the one at which it waited too long.
+define internal i64 @frame(ptr %control, i64 %worker, i64 %origin, i64 %from) nounwind {{
+entry:
+  %saved = alloca i32
+  %flushing = alloca i32
+  {enter}
+  %table = load ptr, ptr %control
+  %steps = call i64 @get(ptr %control, i64 {STEPS})
+  %workers = call i64 @get(ptr %control, i64 {WORKERS})
+  %patience = call i64 @get(ptr %control, i64 {PATIENCE})
+  %stampsAt = call ptr @word(ptr %control, i64 {STAMPS})
+  %stamps = load ptr, ptr %stampsAt
+  %scratchesAt = call ptr @word(ptr %control, i64 {SCRATCH})
+  %scratches = load ptr, ptr %scratchesAt
+  %stride = call i64 @get(ptr %control, i64 {SCRATCH_STRIDE})
+  %offset = mul i64 %stride, %worker
+  %scratch = getelementptr i8, ptr %scratches, i64 %offset
+  %done = call ptr @word(ptr %control, i64 {DONE})
+  %caller = icmp eq i64 %worker, 0
+  br label %test
+test:
+  %step = phi i64 [%from, %entry], [%following, %stamp], [%following, %passed]
+  %following = add i64 %step, 1
+  %inside = icmp slt i64 %step, %steps
+  br i1 %inside, label %begin, label %end
+begin:
+  %words = mul i64 %step, {ROW}
+  %row = call ptr @word(ptr %table, i64 %words)
+  %earlier = call i64 @get(ptr %row, i64 2)
+  %tasks = call i64 @get(ptr %row, i64 3)
+  %base = add i64 %origin, %earlier
+  %goal = add i64 %base, %tasks
+  %started = call i64 @llvm.readcyclecounter()
+  store i64 -1, ptr %scratch
+  %already = load atomic i64, ptr %done acquire, align 8
+  %over = icmp sge i64 %already, %goal
+  br i1 %over, label %passed, label %choose
+choose:
+  ; A lone task stays with the caller, where the tensors around it are.
+  %several = icmp sgt i64 %tasks, 1
+  %joins = or i1 %several, %caller
+  br i1 %joins, label %work, label %idle
+work:
+  %turn = phi i64 [0, %choose], [%nextTurn, %worked]
+  %shifted = add i64 %worker, %turn
+  %owner = urem i64 %shifted, %workers
+  %count = call i64 @drain(ptr %control, ptr %row, i64 %base, i64 %owner, ptr %scratch)
+  %any = icmp ne i64 %count, 0
+  br i1 %any, label %report, label %worked
+report:
+  %old = atomicrmw add ptr %done, i64 %count acq_rel
+  %new = add i64 %old, %count
+  %last = icmp eq i64 %new, %goal
+  br i1 %last, label %passed, label %worked
+worked:
+  %nextTurn = add i64 %turn, 1
+  %others = icmp slt i64 %nextTurn, %workers
+  br i1 %others, label %work, label %idle
+idle:
+  %rested = call i64 @llvm.readcyclecounter()
+  %spent = sub i64 %rested, %started
+  %fair = add i64 %spent, %patience
+  br label %wait
+wait:
+  %finished = load atomic i64, ptr %done acquire, align 8
+  %ready = icmp sge i64 %finished, %goal
+  br i1 %ready, label %passed, label %spin
+spin:
+  {pause}
+  %now = call i64 @llvm.readcyclecounter()
+  %waited = sub i64 %now, %rested
+  %stalled = icmp sgt i64 %waited, %fair
+  br i1 %stalled, label %end, label %wait
+passed:
+  br i1 %caller, label %stamp, label %test
+stamp:
+  %time = call i64 @llvm.readcyclecounter()
+  call void @put(ptr %stamps, i64 %following, i64 %time)
+  br label %test
+end:
+  {leave}
+  ret i64 %step
+}}
+
+; The caller starts a frame at kernel %from. The tickets of those before it count as done.
+define i64 @start(ptr %control, i64 %from) nounwind {{
+  %now = call i64 @llvm.readcyclecounter()
+  %stampsAt = call ptr @word(ptr %control, i64 {STAMPS})
+  %stamps = load ptr, ptr %stampsAt
+  call void @put(ptr %stamps, i64 %from, i64 %now)
+  %origin = call i64 @get(ptr %control, i64 {DONE})
+  %table = load ptr, ptr %control
+  %words = mul i64 %from, {ROW}
+  %row = call ptr @word(ptr %table, i64 %words)
+  %skipped = call i64 @get(ptr %row, i64 2)
+  %done = add i64 %origin, %skipped
+  call void @put(ptr %control, i64 {DONE}, i64 %done)
+  call void @put(ptr %control, i64 {ORIGIN}, i64 %origin)
+  %step = call i64 @frame(ptr %control, i64 0, i64 %origin, i64 %from)
+  ret i64 %step
+}}
+
+define i64 @resume(ptr %control, i64 %from) nounwind {{
+  %origin = call i64 @get(ptr %control, i64 {ORIGIN})
+  %step = call i64 @frame(ptr %control, i64 0, i64 %origin, i64 %from)
+  ret i64 %step
+}}
+
+; A worker helps with each frame that starts while it lingers. Returns 1 if it left one unfinished.
+define i64 @serve(ptr %control, i64 %worker) nounwind {{
+entry:
+  %steps = call i64 @get(ptr %control, i64 {STEPS})
+  %patience = call i64 @get(ptr %control, i64 {PATIENCE})
+  br label %rest
+rest:
+  %served = phi i64 [-1, %entry], [%origin, %help]
+  %since = call i64 @llvm.readcyclecounter()
+  br label %look
+look:
+  %origin = call i64 @get(ptr %control, i64 {ORIGIN})
+  %fresh = icmp sgt i64 %origin, %served
+  br i1 %fresh, label %help, label %spin
+help:
+  %step = call i64 @frame(ptr %control, i64 %worker, i64 %origin, i64 0)
+  %whole = icmp eq i64 %step, %steps
+  br i1 %whole, label %rest, label %end
+spin:
+  {pause}
+  %now = call i64 @llvm.readcyclecounter()
+  %waited = sub i64 %now, %since
+  %bored = icmp sgt i64 %waited, %patience
+  br i1 %bored, label %end, label %look
+end:
+  %stalled = phi i64 [1, %help], [0, %spin]
+  ret i64 %stalled
+}}
+"""
+
+_ARM = {"declarations": "declare void @llvm.aarch64.hint(i32)", "pause": "call void @llvm.aarch64.hint(i32 1)"}
+# Subnormal numbers are flushed to zero while a frame runs: x86 takes a hundred cycles over each.
+_X86 = {
+    "declarations": """
+declare void @llvm.x86.sse2.pause()
+declare void @llvm.x86.sse.stmxcsr(ptr)
+declare void @llvm.x86.sse.ldmxcsr(ptr)""",
+    "pause": "call void @llvm.x86.sse2.pause()",
+    "enter": """
+  call void @llvm.x86.sse.stmxcsr(ptr %saved)
+  store i32 40896, ptr %flushing
+  call void @llvm.x86.sse.ldmxcsr(ptr %flushing)""",
+    "leave": "call void @llvm.x86.sse.ldmxcsr(ptr %saved)",
+}
+
+
+def source(isa: Isa) -> str:
+    places = {name: value for name, value in globals().items() if name.isupper() and isinstance(value, int)}
+    return _SOURCE.format_map({"enter": "", "leave": ""} | (_ARM if isa.arm else _X86) | places)

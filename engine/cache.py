@@ -1,0 +1,106 @@
+"""Compiled kernels and packed weights on disk: private to the user, checked when read, and bounded in size.
+
+Anything that cannot be read or written is simply made again, so a damaged entry or a read-only home costs only time.
+"""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from engine.files import replacing
+from engine.tensor import Array
+from engine.weights import digest
+
+MOST_BYTES = 4 * 2**30
+_DAY_S = 86400
+
+
+def folder() -> Path:
+    """`NODELENS_CACHE`, else the user's cache folder."""
+    if chosen := os.environ.get("NODELENS_CACHE"):
+        return Path(chosen)
+    from platformdirs import user_cache_path
+
+    return user_cache_path("nodelens", appauthor=False)
+
+
+@cache
+def generator() -> str:
+    """Changes with any of the engine's source."""
+    total = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        total.update(path.read_bytes())
+    return total.hexdigest()
+
+
+def _seal(content: Array) -> bytes:
+    """Sums of 4 KB pages, hashed: as quick as the read itself, which a CRC of the weights is not."""
+    whole = len(content) // 4096 * 4096
+    pages = content[:whole].view(np.uint64).reshape(-1, 512).sum(1, np.uint64)
+    return hashlib.sha256(pages.tobytes() + content[whole:].tobytes()).digest()
+
+
+class Cache:
+    """Entries by key. Call `trim` when the last has been added."""
+
+    def __init__(self) -> None:
+        self._root: Path | None = None
+        self._grown = False
+        with suppress(OSError, RuntimeError):
+            root = folder() / "entries"
+            root.mkdir(0o700, parents=True, exist_ok=True)
+            status = root.stat()
+            # Entries are run as code, so a folder that someone else can write to is not used.
+            if not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022):
+                self._root = root
+
+    def get(self, key: object, into: Array | None = None) -> Array | None:
+        """The entry's bytes, if it is there and whole."""
+        if self._root is None:
+            return None
+        path = self._root / digest(generator(), key)
+        with suppress(OSError), path.open("rb") as file:
+            status, seal = os.fstat(file.fileno()), file.read(32)
+            content = np.empty(max(status.st_size - 32, 0), np.uint8) if into is None else into
+            if file.readinto(content.data) == len(content) and _seal(content) == seal:
+                if status.st_mtime < time.time() - _DAY_S:
+                    with suppress(OSError):
+                        path.touch()
+                return content
+        return None
+
+    def put(self, key: object, content: Array | bytes) -> None:
+        if self._root is not None:
+            self._grown = True
+            with suppress(OSError), replacing(self._root / digest(generator(), key), durable=False) as temporary:  # noqa: SIM117
+                with temporary.open("wb") as file:
+                    values = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content
+                    file.write(_seal(values))
+                    file.write(values.data)
+
+    def fetch(self, key: object, make: Callable[[], bytes]) -> bytes:
+        if (known := self.get(key)) is not None:
+            return known.tobytes()
+        self.put(key, content := make())
+        return content
+
+    def trim(self) -> None:
+        """Drops the entries that have gone longest unused, and what killed writers left, past `MOST_BYTES`."""
+        if self._root is None or not self._grown:
+            return
+        entries = []
+        with suppress(OSError), os.scandir(self._root) as found:
+            for entry in found:
+                with suppress(OSError):
+                    entries.append((entry.stat().st_mtime, entry.stat().st_size + 4096, entry.path))
+        total = 0
+        for _, size, path in sorted(entries, reverse=True):
+            if (total := total + size) > MOST_BYTES:
+                with suppress(OSError):
+                    Path(path).unlink()

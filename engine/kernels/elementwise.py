@@ -1,0 +1,123 @@
+"""Kernels in which each output depends on one place of the input, or on a few that a table names."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from engine.kernels import effects
+from engine.kernels.base import Grid, Kernel
+from engine.kernels.effects import Effects
+from engine.kernels.language import Builder, Int, Value, Variable
+from engine.kernels.views import View
+from engine.tensor import DataType
+
+
+@dataclass(frozen=True)
+class Pointwise(Kernel):
+    """Computes each vector of `target` on its own, and gives it to the effects."""
+
+    source: View
+    target: View
+    after: Effects
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.over(self.target, self.machine, 1 + effects.cost(self.after))
+
+    @property
+    def tasks(self) -> int:
+        return self.grid.tasks
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        raise NotImplementedError
+
+    def emit(self, k: Builder) -> None:
+        with self.grid.each(k) as place:
+            value = effects.apply(self.after, self.value(k, place), place, self.grid.axis)
+            self.target.store(k, place, value, self.grid.axis)
+
+    def read(self, k: Builder, place: list[Int]) -> Value:
+        return self.source.load(k, place, self.grid.lanes, self.grid.axis)
+
+
+@dataclass(frozen=True)
+class Map(Pointwise):
+    """With no effects, a copy between any two layouts."""
+
+    @property
+    def label(self) -> str:
+        return "map" if self.after else "copy"
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        return self.read(k, place)
+
+
+@dataclass(frozen=True)
+class Interleave(Pointwise):
+    """Channel shuffle: one shuffle of a short vector from each group, where the groups divide the lanes."""
+
+    groups: int
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.over(self.target, self.machine, self.groups, axis=1)
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        batch, channel, *rest = place
+        lanes, each = self.grid.lanes, self.target.shape[1] // self.groups
+        if lanes % self.groups:
+            channels = [channel + lane for lane in range(lanes)]
+            sources = [c % self.groups * each + c // self.groups for c in channels]
+            return k.vector([self.source.load(k, [batch, c, *rest]) for c in sources])
+        part = lanes // self.groups
+        parts = [
+            self.source.load(k, [batch, channel // self.groups + g * each, *rest], part) for g in range(self.groups)
+        ]
+        return k.vector([parts[lane % self.groups].shuffle([lane // self.groups]) for lane in range(lanes)])
+
+
+@dataclass(frozen=True)
+class Dequantize(Pointwise):
+    dtype: DataType
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        return (self.read(k, place).to("float32") - float(self.dtype.offset)) * self.dtype.scale
+
+
+@dataclass(frozen=True)
+class Quantize(Pointwise):
+    dtype: DataType
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        x, element, offset = self.read(k, place), self.dtype.storage, self.dtype.offset
+        if self.dtype.numpy.kind == "f":
+            return x.to(element)
+        limits = np.iinfo(element)
+        code = k.apply("rint", x / self.dtype.scale) + float(offset)
+        # float32 cannot hold the largest 32-bit integers, so those are chosen after the conversion.
+        top = float(np.nextafter(np.float32(limits.max + 1), np.float32(0)))
+        inside = k.min(k.select(code > limits.min, code, limits.min), top).to(element)
+        return k.select(code > top, limits.max, inside)
+
+
+@dataclass(frozen=True)
+class Resample(Pointwise):
+    """Weighted sums along one axis, from two tables of (outputs, taps)."""
+
+    axis: int
+    places: View
+    weights: View
+
+    @cached_property
+    def grid(self) -> Grid:
+        grid = Grid.over(self.target, self.machine, 3 * self.places.shape[1])
+        return Grid.over(self.target, self.machine, scalar=True) if grid.axis == self.axis else grid
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        total = Variable(k.constant(0.0, self.grid.lanes))
+        with k.loop(self.places.shape[1]) as tap:
+            entry = place[self.axis], tap
+            seen = [*place[: self.axis], self.places.load(k, entry).to("index"), *place[self.axis + 1 :]]
+            total.value = k.fma(self.read(k, seen), self.weights.load(k, entry), total.value)
+        return total.value

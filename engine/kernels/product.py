@@ -1,0 +1,226 @@
+"""The register tile: a few pixels times a panel of packed weights. Every convolution's multiplications happen here."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from engine.kernels.language import Buffer, Builder, Int, Value, Variable
+from engine.kernels.machine import Machine, ceil_div, even_parts, round_up
+from engine.kernels.precision import Precision
+from engine.kernels.views import part_start, vector_starts
+from engine.tensor import Array, Shape
+
+_LINE = 16
+"""Words in a cache line."""
+
+Finish = Callable[[Int, Int, int, Value], None]
+"""Takes a line's number, a pixel's place in it, a vector's number in the panel, and its finished sums."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Activations: where they start, the elements between lines, pixels and each loop's taps, and their scale."""
+
+    buffer: Buffer
+    line: int
+    pixel: int
+    taps: Shape = ()
+    scale: Value | None = None
+
+
+@dataclass(frozen=True)
+class Product:
+    """A sum runs over nested `taps`, and within each over `run` contiguous elements.
+
+    Weights lie in the order of their use: group, panel, matrix, then a row of words for each step of the sum,
+    a row of scales and a row of biases.
+    """
+
+    machine: Machine
+    precision: Precision
+    outputs: int
+    """In one group."""
+    taps: Shape
+    run: int
+    pixels: int = 1
+    vectors: int = 1
+    matrices: int = 1
+
+    @property
+    def lanes(self) -> int:
+        return self.machine.lanes_for(self.outputs)
+
+    @property
+    def all_vectors(self) -> int:
+        return ceil_div(self.outputs, self.lanes)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.all_vectors, self.vectors)
+
+    @property
+    def words(self) -> int:
+        return ceil_div(self.run, self.precision.depth)
+
+    @property
+    def steps(self) -> int:
+        return math.prod(self.taps) * self.words
+
+    @property
+    def size(self) -> int:
+        """Words in one group."""
+        return self.matrices * (self.steps + 2) * self.all_vectors * self.lanes
+
+    @property
+    def label(self) -> str:
+        return f"{self.precision.name} {self.pixels}x{self.vectors * self.lanes}"
+
+    def pack(self, weights: Array, bias: Array) -> Array:
+        """From (groups, matrices, outputs, taps, run) and a bias that broadcasts to the first three."""
+        precision, lead = self.precision, weights.shape[:3]
+        gains = precision.gains(weights.reshape(*lead, -1)).astype(np.float32)
+        codes = precision.round(weights * gains[..., None, None] if precision.scaled else weights)
+        if spare := -self.run % precision.depth:
+            codes = np.pad(codes, [*[(0, 0)] * 4, (0, spare)])
+        words = np.ascontiguousarray(codes).view(np.int32).reshape(*lead, -1)
+        ends = np.stack(np.broadcast_arrays(1 / gains, bias.astype(np.float32)), -1).view(np.int32)
+        channels = (vector_starts(self.outputs, self.lanes)[:, None] + np.arange(self.lanes)).ravel()
+        packed = np.empty((lead[0], self.size), np.int32)
+        width, column = self.vectors * self.lanes, self.matrices * (self.steps + 2)
+        for first in range(0, len(channels), width):
+            chosen = channels[first : first + width]
+            panel = packed[:, first * column : (first + width) * column].reshape(*lead[:2], -1, len(chosen))
+            panel[:, :, :-2], panel[:, :, -2:] = (part[:, :, chosen].swapaxes(2, 3) for part in (words, ends))
+        return packed.view(precision.word)
+
+    def channel(self, k: Builder, panel: Int, vector: Int) -> Int:
+        return part_start(k, panel * self.vectors + vector, self.lanes, self.outputs)
+
+    def widths(self, k: Builder, panel: Int) -> Iterator[int]:
+        """Opens a branch for each count of vectors that a panel can have: the last may be narrower."""
+        if (rest := self.all_vectors % self.vectors) == 0:
+            yield self.vectors
+            return
+        for vectors, taken in ((self.vectors, panel < self.panels - 1), (rest, panel >= self.panels - 1)):
+            with k.when(taken):
+                yield vectors
+
+    def matrix(self, weights: Buffer, panel: Int, vectors: int, number: Int = 0) -> Buffer:
+        return weights.at((panel * (self.matrices * self.vectors) + number * vectors) * ((self.steps + 2) * self.lanes))
+
+    def multiply(
+        self, a: Operand, matrix: Buffer, vectors: int, lines: Int, length: Int, tiles: int, finish: Finish
+    ) -> None:
+        """`lines` of `length` pixels. The matrix after this one is fetched bit by bit over about `tiles` tiles."""
+        k, width = matrix.builder, vectors * self.lanes
+        each = (length + (self.pixels - 1)) // self.pixels
+        pace = ceil_div(width, tiles) if tiles > 1 else 0
+        with k.loop(lines) as line, k.loop(each) as tile:
+            exact = isinstance(length, int) and length % self.pixels == 0
+            first = tile * self.pixels if exact else k.min(tile * self.pixels, length - self.pixels)
+            ahead = matrix.at((self.steps + 2) * width + (line * each + tile) * (self.steps * pace))
+            sums = self._tile(a, a.buffer.at(line * a.line + first * a.pixel), matrix, vectors, ahead, pace)
+            for vector in range(vectors):
+                scale, bias = (
+                    matrix.load((self.steps + row) * width + vector * self.lanes, self.lanes) for row in (0, 1)
+                )
+                for pixel in range(self.pixels):
+                    value = sums[pixel][vector]
+                    if a.scale is not None:
+                        value = k.fma(value, scale.bits_as("float32") * a.scale, bias.bits_as("float32"))
+                    finish(line, first + pixel, vector, value)
+
+    def _tile(
+        self, a: Operand, start: Buffer, matrix: Buffer, vectors: int, ahead: Buffer, pace: int
+    ) -> list[list[Value]]:
+        k, precision, lanes = matrix.builder, self.precision, self.lanes
+        width, zero = vectors * lanes, k.constant(0, lanes, precision.word)
+        firsts = [
+            zero if precision.scaled else matrix.load((self.steps + 1) * width + v * lanes, lanes)
+            for v in range(vectors)
+        ]
+        sums = [[Variable(first) for first in firsts] for _ in range(self.pixels)]
+        totals = [[Variable(k.constant(0, lanes)) for _ in row] for row in sums] if precision.patience else []
+
+        def steps(source: Buffer, step: Int, count: int) -> None:
+            """`count` steps, unrolled."""
+            for line in range(0, count * pace, _LINE):
+                ahead.prefetch(step * pace + line)
+            values = [[total.value for total in row] for row in sums]
+            gulp = count if self.machine.by_element and count in (2, 4) else 1
+            for i in range(count):
+                w = [matrix.load((step + i) * width + v * lanes, lanes) for v in range(vectors)]
+                if i % gulp == 0:
+                    held = (
+                        [precision.words(source, p * a.pixel + i * precision.depth, gulp) for p in range(self.pixels)]
+                        if gulp > 1
+                        else []
+                    )
+                for p, row in enumerate(values):
+                    word = (
+                        held[p].shuffle([i] * lanes)
+                        if held
+                        else precision.words(source, p * a.pixel + i * precision.depth)
+                    )
+                    row[:] = [precision.multiply_add(word, *pair) for pair in zip(w, row, strict=True)]
+            _assign(sums, values)
+
+        def span(source: Buffer, step: Int, count: int) -> None:
+            unroll = 4 if self.machine.by_element or self.pixels * vectors <= 16 else 2
+            whole = count // unroll * unroll if count > 4 or self.machine.by_element else 0
+            if whole:
+                with k.loop(whole, step=unroll) as i:
+                    steps(source.at(i * precision.depth), step + i, unroll)
+            if count > whole:
+                steps(source.at(whole * precision.depth), step + whole, count - whole)
+            if totals:
+                pairs = [zip(*rows, strict=True) for rows in zip(totals, sums, strict=True)]
+                _assign(totals, [[t.value + precision.number(s.value) for t, s in row] for row in pairs])
+                _assign(sums, [[zero] * vectors] * self.pixels)
+
+        with ExitStack() as loops:
+            step: Int = 0
+            for count, stride in zip(self.taps, a.taps, strict=True):
+                tap = loops.enter_context(k.loop(count))
+                start, step = start.at(tap * stride), step * count + tap
+            block = min(precision.patience or self.words, self.words)
+            whole = self.words // block * block
+            with k.loop(whole, step=block) as i:
+                span(start.at(i * precision.depth), step * self.words + i, block)
+            if whole < self.words:
+                span(start.at(whole * precision.depth), step * self.words + whole, self.words - whole)
+        return [[s.value if totals else precision.number(s.value) for s in row] for row in totals or sums]
+
+
+def _assign(variables: Sequence[Sequence[Variable]], values: Sequence[Sequence[Value]]) -> None:
+    for row, new in zip(variables, values, strict=True):
+        for variable, value in zip(row, new, strict=True):
+            variable.value = value
+
+
+@lru_cache(maxsize=4096)
+def best_tile(machine: Machine, narrow: bool, length: int, shortest: int, vectors: int) -> tuple[float, int, int]:
+    """The cycles for one step over a line of `length` pixels, and the tile's pixels and vectors.
+
+    Two multiply-adds and two loads issue in a cycle, and a sum is ready again after four. Weights come from
+    the second level of cache, so of two tiles that are level the taller wins.
+    """
+    spare = narrow and not machine.fused_pairs
+
+    def cycles(pixels: int, wide: int) -> float:
+        loads = pixels / (4 if machine.by_element else 1) + wide
+        return max(pixels * wide * (0.625 if spare else 0.5), loads * 0.6, 4) + 0.3 * wide + 0.05 * pixels + 0.3
+
+    choices = []
+    for wide in range(1, min(vectors, 8) + 1):
+        free = machine.registers - wide - spare
+        most = min(free // (wide + 1) if machine.by_element else (free - 1) // wide, 14, shortest)
+        if most > 0:
+            pixels, rest = even_parts(length, most), vectors % wide
+            panels = vectors // wide * cycles(pixels, wide) + (cycles(pixels, rest) if rest else 0)
+            choices.append((round_up(length, pixels) // pixels * panels, pixels, wide))
+    return min(choices)

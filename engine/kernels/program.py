@@ -1,0 +1,84 @@
+"""A graph as a list of kernels over one arena: what every compiling backend runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from engine.errors import GraphError, InputError
+from engine.kernels.base import Kernel
+from engine.kernels.picture import Cutter
+from engine.kernels.views import Storage, View
+from engine.passes.arena import Life, plan_arena
+from engine.profile import Step
+from engine.tensor import Array, Shape
+
+MOST_BYTES = 4 * 2**30
+"""Of the tensors that are alive at once, and of the packed weights."""
+
+
+@dataclass
+class Route:
+    """One way through a program: from its inputs, or from a preprocessed picture."""
+
+    first: int
+    """The first kernel that runs."""
+    steps: list[Step]
+    """The first is the host's work on the inputs."""
+    rows: Array
+    """The step of each kernel that runs."""
+
+    def times(self, kernel_ms: Array) -> Array:
+        """Each step's milliseconds."""
+        return np.bincount(self.rows, kernel_ms, len(self.steps)).astype(np.float64, copy=False)
+
+
+@dataclass
+class Program:
+    kernels: list[Kernel]
+    feeds: dict[str, View]
+    """Where each array that can be fed belongs. These views are dense."""
+    cutters: list[tuple[str, Cutter]]
+    """With the names of their pictures."""
+    kept: dict[str, tuple[View, Shape]]
+    whole: Route
+    shortcuts: dict[str, Route] = field(default_factory=dict)
+    """By the Normalize node that is fed."""
+
+    def route(self, feeds: Mapping[str, Array]) -> Route:
+        return next((route for name, route in self.shortcuts.items() if name in feeds), self.whole)
+
+    @cached_property
+    def storages(self) -> list[Storage]:
+        views = [*self.feeds.values(), *(view for view, _ in self.kept.values())]
+        return list(dict.fromkeys([*(s for k in self.kernels for s in k.arguments), *(v.storage for v in views)]))
+
+    @cached_property
+    def constants(self) -> list[Storage]:
+        """In the order of their use."""
+        return [storage for storage in self.storages if storage.weight is not None]
+
+    def arena(self, alignment: int) -> tuple[dict[Storage, int], int]:
+        """The offset of each tensor that is neither a constant nor a picture's, and the size of the whole."""
+        uses: dict[Storage, list[int]] = {s: [] for s in self.storages if s.size and s.weight is None}
+        shortcut = {self.feeds[name].storage for name in self.shortcuts}
+        touches = [
+            (-1, [view.storage for view in self.feeds.values() if view.storage not in shortcut]),
+            *enumerate(kernel.arguments for kernel in self.kernels),
+            (len(self.kernels), [view.storage for view, _ in self.kept.values()]),
+        ]
+        for step, storages in touches:
+            for storage in uses.keys() & storages:
+                uses[storage].append(step)
+        offsets, size = plan_arena({s: Life(s.size, steps[0], steps[-1]) for s, steps in uses.items()}, alignment)
+        for what, total in (("tensors", size), ("weights", sum(storage.size for storage in self.constants))):
+            if total > MOST_BYTES:
+                raise GraphError(f"its {what} need {total / 2**30:.1f} GiB, over the limit of {MOST_BYTES >> 30} GiB")
+        return offsets, size
+
+
+def require_finite(name: str, array: Array) -> None:
+    """Winograd and 16-bit arithmetic would spread one such value over its neighbours, so none is taken."""
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise InputError(f"input {name!r} holds NaN or infinity")
