@@ -56,7 +56,9 @@ class Framing:
         middles = filters.centres(np.arange(first, first + count), size, scaled, scaled / size)
         if self.policy == "nearest":
             return filters.nearest(middles, size, "round_prefer_ceil")
-        return filters.weighted(self.policy, middles, size, max(size / scaled, 1))
+        table = filters.weighted(self.policy, middles, size, max(size / scaled, 1))
+        # Pillow keeps 22 bits of each weight, which decides the values that lie on a half.
+        return table._replace(weights=np.round(table.weights * 2**22) / 2**22)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Resizing feature maps."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -38,6 +39,7 @@ class Resize(Op):
             (self.rounding, filters.ROUNDINGS),
         ):
             require(value in choices, f"{value!r} is not one of {', '.join(choices)}")
+        require(math.isfinite(self.scale_width + self.scale_height), "the scales must be finite")
         batch, channels, height, width = image_shape(inputs[0])
         return (
             batch,

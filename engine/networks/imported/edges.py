@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import onnx
 
-from engine.errors import GraphError, InputError
+from engine.errors import GraphError, InputError, OptionError
 from engine.graph import Graph, Node
 from engine.networks.imported.builder import Operand, Value, pruned
 from engine.networks.imported.constants import Constant
@@ -31,8 +31,8 @@ def translated(translation: Translation, size: tuple[int, int] | None, insist: b
         try:
             shape, layout = _input_shape(given, size, insist)
             translation.values[given.name] = _input(translation, Spec(shape, dtype), layout)
-        except GraphError as error:
-            raise InputError(f"{file.path}: {error}") from None
+        except (GraphError, OptionError) as error:
+            raise type(error)(f"{file.path}: {error}") from None
     for given, x in zip(file.model.graph.output, translation.translate(file.model.graph), strict=True):
         try:
             if x is not None:
@@ -63,11 +63,13 @@ def _input_shape(given: onnx.ValueInfoProto, size: tuple[int, int] | None, insis
         for axis, side in zip((1, 2) if last else (2, 3), size or (), strict=False):
             if insist and sides[axis] not in (-1, side):
                 fixed = "x".join(map(str, sides[1:3] if last else sides[2:]))
-                raise GraphError(f"its input is fixed at {fixed}: leave out --input-size, or export it for that size")
+                raise OptionError(f"its input is fixed at {fixed}: leave out --input-size, or export it for that size")
             sides[axis] = side if sides[axis] < 0 else sides[axis]
     if min(sides, default=0) < 0:
-        remedy = "give --input-size, such as 224" if len(sides) == 4 else "export it with a fixed one"
-        raise GraphError(f"it leaves the size of its input {given.name!r} open: {remedy}")
+        problem = f"it leaves the size of its input {given.name!r} open"
+        if len(sides) == 4:
+            raise OptionError(f"{problem}: give --input-size, such as 224")
+        raise GraphError(f"{problem}: export it with a fixed one")
     return tuple(sides), Layout.NHWC if last else Layout.NCHW
 
 

@@ -109,7 +109,9 @@ def _layer_norm(b: Builder, last: Node) -> Found | None:
     inside = {
         name: node
         for name, node in pieces.items()
-        if _pointwise(node) or node.op in (mean, Const(line), Const((1,) * len(shape))) or (node.op == Scale() and axis == 1)
+        if _pointwise(node)
+        or node.op in (mean, Const(line), Const((1,) * len(shape)))
+        or (node.op == Scale() and axis == 1)
     }
     # Lines of zeros, of signs, and of noise at every scale: the first two give the weights, and the rest check them.
     noise = np.random.default_rng(0).normal(0.3, 1, (9, side)) * np.logspace(-4, 4, 9)[:, None]
