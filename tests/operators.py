@@ -286,6 +286,13 @@ def quantization(b):
         values = np.concatenate([[0.5, 1.5, -2.5, 300, -300, 6e4, 3e9, -3e9, 5e9], b.random.standard_normal(12) * 40])
         s = b.out(b.input(1, 21, values=values.astype(np.float32)[None]), nodes.Quantize(dtype))
         b.out(s, nodes.Dequantize())
+    halves = np.arange(0, 2**16, 7, np.uint16).view(np.float16)
+    s = b.out(
+        b.input(int(np.isfinite(halves).sum()), values=halves[np.isfinite(halves)], dtype=tensor.F16),
+        nodes.Dequantize(),
+    )
+    b.out(s.branch(), nodes.Quantize(tensor.F16))
+    b.out(s, Activation("linear", 1.5), nodes.Quantize(tensor.F16))
     codes = b.random.integers(0, 256, (1, 4, 5, 3), np.uint8)
     b.out(b.input(1, 4, 5, 3, values=codes, dtype=tensor.qasymm8(0.1, 7), layout=Layout.NHWC), nodes.Dequantize())
 

@@ -8,6 +8,7 @@ import numpy as np
 from engine.kernels import effects
 from engine.kernels.base import Grid, Kernel
 from engine.kernels.effects import Effects
+from engine.kernels.functions import from_half, to_half
 from engine.kernels.language import Builder, Int, Value, Variable
 from engine.kernels.views import View
 from engine.tensor import DataType
@@ -82,7 +83,9 @@ class Dequantize(Pointwise):
     dtype: DataType
 
     def value(self, k: Builder, place: list[Int]) -> Value:
-        return (self.read(k, place).to("float32") - float(self.dtype.offset)) * self.dtype.scale
+        stored = self.read(k, place)
+        number = from_half(stored) if self.dtype.storage == "float16" else stored.to("float32")
+        return (number - float(self.dtype.offset)) * self.dtype.scale
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class Quantize(Pointwise):
     def value(self, k: Builder, place: list[Int]) -> Value:
         x, element, offset = self.read(k, place), self.dtype.storage, self.dtype.offset
         if self.dtype.numpy.kind == "f":
-            return x.to(element)
+            return to_half(x) if element == "float16" else x
         limits = np.iinfo(element)
         code = k.apply("rint", x / self.dtype.scale) + float(offset)
         # float32 cannot hold the largest 32-bit integers, so those are chosen after the conversion.

@@ -79,6 +79,25 @@ def _tanh(x: Value) -> Value:
     return x.builder.select(abs(x) < 0.2, series, _logistic(2.0, x, 2.0) - 1)
 
 
+def from_half(bits: Value) -> Value:
+    """float16, given as uint16. Not every target has an instruction for this."""
+    k, word = bits.builder, bits.to("int32")
+    size = word & 0x7FFF
+    normal = (size << 13) + k.select(size < 0x7C00, k.constant(112 << 23, 1, "int32"), 224 << 23)
+    number = k.select(size < 0x400, (size.to("float32") * 2.0**-24).bits_as("int32"), normal)
+    return (number | (word & 0x8000) << 16).bits_as("float32")
+
+
+def to_half(x: Value) -> Value:
+    """The uint16 of the nearest float16, with ties to even."""
+    k, word = x.builder, x.bits_as("int32")
+    size = word & 0x7FFFFFFF
+    tiny = (abs(x) + 0.5).bits_as("int32") - 0x3F000000  # The addition does the rounding.
+    normal = k.min((size + (0xFFF - (112 << 23)) + (size >> 13 & 1)) >> 13, 0x7C00)
+    half = k.select(size > 0x7F800000, 0x7E00, k.select(size < 113 << 23, tiny, normal))
+    return (half | word >> 16 & 0x8000).to("uint16")
+
+
 def _clip(x: Value, low: float, high: float) -> Value:
     x = x.builder.max(x, low) if low > -math.inf else x
     return x.builder.min(x, high) if high < math.inf else x

@@ -113,9 +113,10 @@ class View:
         return np.ndarray(self.shape, self.element, memory.data, self.start * size, [s * size for s in self.strides])
 
     def buffer(self, k: Builder, *place: Int) -> Buffer:
-        """From the element at `place` on. Axes left out are at 0."""
+        """From the element at `place` on. Axes left out are at 0, and float16 comes as its bits."""
+        element = "uint16" if self.element == "float16" else self.element
         offsets = (index * stride for index, stride in zip(place, self.strides, strict=False) if stride)
-        return k.argument(self.storage, self.element).at(sum(offsets, self.start))
+        return k.argument(self.storage, element).at(sum(offsets, self.start))
 
     def load(self, k: Builder, place: Sequence[Int], lanes: int = 1, axis: int = 1) -> Value:
         """A vector along an axis of any stride."""
