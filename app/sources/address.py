@@ -14,7 +14,7 @@ def shown_address(url: str) -> str:
     scheme, _, rest = url.partition("://")
     # People paste passwords without escaping them, so everything up to the last @ goes.
     before, _, rest = rest.rpartition("@")
-    if "=" in before and "/" in before:  # That @ may lie inside a password in the query.
+    if re.search("[/?].*=", before):  # That @ may lie inside a password in the query.
         return f"{scheme}://…"
     host, slash, path = re.split(r"[?#;]", rest)[0].partition("/")
     return f"{scheme}://{host}{slash}{'…' if re.search('[=&:]', path) else path}"

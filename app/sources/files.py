@@ -19,12 +19,8 @@ def samples() -> list[Path]:
     return [ASSETS / "photos" / name for name in ("coffee.jpg", "chelsea.jpg", "camera.jpg")]
 
 
-def find_pictures(paths: Iterable[str | Path]) -> list[Path]:
-    """Each file as given, and each folder's pictures at any depth, in the order of a file manager."""
-    return list(walk_pictures(paths))
-
-
 def walk_pictures(paths: Iterable[str | Path]) -> Iterator[Path]:
+    """Each file as given, and each folder's pictures at any depth, in the order of a file manager."""
     for path in paths:
         if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
             yield Path(path)

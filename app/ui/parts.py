@@ -64,14 +64,15 @@ class Text(QLabel):
     """Plain text that wraps, or is cut short, and so never widens the window."""
 
     def __init__(self, text: str = "", *, muted: bool = False, wrap: bool = False) -> None:
-        super().__init__(lines(text), textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+        super().__init__(textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+        self.say(text)
         self.setObjectName("muted" if muted else "")
         self.setMinimumWidth(1)
         if not wrap:
             self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
 
     def say(self, text: str) -> None:
-        self.setText(lines(text))
+        self.setText(lines(text) if self.wordWrap() else printable(text))
 
     def paintEvent(self, event: QPaintEvent) -> None:
         if self.wordWrap():

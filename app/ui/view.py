@@ -100,7 +100,7 @@ class PictureView(QWidget):
         with QPainter(self) as painter:
             bare = event.region()
             if frame is not None:
-                bare -= QRegion(self._box(frame).toRect().adjusted(2, 2, -2, -2))
+                bare = bare.subtracted(QRegion(self._box(frame).toRect().adjusted(2, 2, -2, -2)))
             _fill(painter, bare, QColor("black") if self.overlay.presenting else colour(Role.Shadow))
             if frame is not None:
                 self._paint_picture(painter, frame, result)
@@ -232,7 +232,8 @@ class PictureView(QWidget):
         self._update_panels()
 
     def _update_panels(self) -> None:
-        self.update(QRegion(self.overlay.top_box.toAlignedRect()) + QRegion(self.overlay.strip_box.toAlignedRect()))
+        for box in (self.overlay.top_box, self.overlay.strip_box):
+            self.update(box.toAlignedRect())
 
     def _paint_picture(self, painter: QPainter, frame: Frame, result: Result | None) -> None:
         placement, whole = self.placement(frame), QRectF(0, 0, *frame.size)
@@ -251,7 +252,8 @@ class PictureView(QWidget):
         painter.resetTransform()
         region = self._state.pipeline.request.region
         if chosen := self._dragged() or (region and placement.mapRect(_rectangle(region))):
-            _fill(painter, QRegion(self._box(frame).toRect()) - QRegion(chosen.toRect()), QColor(0, 0, 0, 130))
+            around = QRegion(self._box(frame).toRect()).subtracted(QRegion(chosen.toRect()))
+            _fill(painter, around, QColor(0, 0, 0, 130))
             _outline(painter, chosen, QColor(colours.ACCENT), 2)
         if result is not None:
             self._paint_crop(painter, placement.mapRect(_rectangle(result.answer.crop)), result)
@@ -280,9 +282,10 @@ def _rectangle(edges: Sequence[float]) -> QRectF:
 
 
 def _fill(painter: QPainter, region: QRegion, tone: QColor) -> None:
+    painter.save()
     painter.setClipRegion(region)
     painter.fillRect(region.boundingRect(), tone)
-    painter.setClipping(False)
+    painter.restore()
 
 
 def _outline(painter: QPainter, box: QRectF, tone: QColor, width: int) -> None:

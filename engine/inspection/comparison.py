@@ -95,11 +95,11 @@ def _wiring(graph: Graph) -> list[object]:
 
 
 def _times(graph: Graph, profile: RunProfile, shared: Collection[str]) -> Counter[str]:
-    """Each step's time, put to the first shared tensor that depends on it."""
-    readers = graph.readers()
+    """Each step's time, put to the first shared tensor that depends on it, or else to the last of all."""
+    readers, last = graph.readers(), ["", *shared][-1]
     boundary: dict[str, str] = {}
     for name in reversed(graph.nodes):
-        boundary[name] = name if name in shared or not readers[name] else boundary[readers[name][0].name]
+        boundary[name] = name if name in shared else boundary[readers[name][0].name] if readers[name] else last
     times: Counter[str] = Counter()
     for node in profile:
         times.update({boundary[node.output]: node.ms})

@@ -1,0 +1,167 @@
+"""The presenter's work: videos, streams and cameras, and all that goes wrong with them."""
+
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QAbstractButton, QLabel, QLineEdit, QMenu
+
+from app.sources import live
+from app.ui.opening import StreamDialog
+from tests.app.colour_net import painted
+from tests.streams import MjpegServer
+
+Key = Qt.Key
+
+
+@pytest.fixture
+def cameras(monkeypatch, stream):
+    """A camera named "Desk & Co" that is really the loopback stream, and a list of what it was asked for."""
+    plugged, asked, real = [live.CameraInfo(2, "Desk & Co")], [], live.cv2.VideoCapture
+
+    class Capture:
+        def __init__(self, index=None, api=None):
+            asked.append(index)
+            self._real = real(stream.url) if index in [camera.index for camera in plugged] else real()
+
+        def set(self, name, value):
+            asked.append(value)
+
+        def __getattr__(self, name):
+            return getattr(self._real, name)
+
+    monkeypatch.setattr(live, "cameras", lambda: list(plugged))
+    monkeypatch.setattr(live.cv2, "VideoCapture", Capture)
+    return plugged, asked
+
+
+def test_a_video_plays_pauses_steps_and_seeks(start, video):
+    user = start(video)
+    source, transport = user.pipeline.source, user.window.transport
+    assert transport.isVisible() and user.pipeline.result.steadied
+    user.press(Key.Key_Space)
+    result = user.settle()
+    assert source.paused and result.top == result.answer.top and result.frame is user.pipeline.frame
+    transport.slider.setValue(0)
+    transport.slider.setValue(59)
+    user.wait(lambda: "frame 60 " in transport.clock.text())
+    assert user.settle().top[0].label == "red"
+    user.press(Key.Key_Right)
+    user.sees("blue")
+    user.press(Key.Key_Left)
+    user.sees("red")
+    assert source.position == 59
+    user.press(Key.Key_Space)
+    user.sees("blue")
+    user.sees("red")  # Round again.
+
+
+def test_live_frames_have_a_heat_map_a_plot_and_rates(start, stream):
+    user = start(stream.url)
+    user.press(Key.Key_1)
+    first = user.settle()
+    user.wait(lambda: user.pipeline.result.frame is not first.frame)
+    assert user.pipeline.result.answer.heat.min() > 0.9
+    user.commands.panels["Frames"].trigger()
+    user.wait(lambda: len(user.window.frames.parts) > 5)
+    assert (user.window.frames.parts.sum(0) > 0).all() and min(user.state.meter.rates()) > 0
+
+
+@pytest.mark.parametrize("fault", ["stalled", "down"])
+def test_a_lost_stream_shows_no_old_prediction_and_comes_back(start, stream, fault):
+    user = start(stream.url)
+    stream.mode = fault
+    user.wait(lambda: "No signal" in user.view.overlay.notice())
+    assert user.pipeline.result is None and not user.commands.export_picture.isEnabled()
+    user.press(Key.Key_Space)
+    assert user.pipeline.result is None and not user.commands.freeze.isChecked()
+    stream.show([painted("blue")])
+    stream.mode = "up"
+    assert user.wait(lambda: user.label) == "blue"
+
+
+def test_space_freezes_a_stream_and_it_goes_on_from_the_present(start, stream):
+    user = start(stream.url)
+    user.press(Key.Key_Space)
+    frozen = user.settle()
+    stream.show([painted("blue")])
+    user.idle(0.3)
+    assert user.pipeline.result is frozen and frozen.top == frozen.answer.top and user.label == "green"
+    user.press(Key.Key_Space)
+    user.sees("blue")
+
+
+def test_a_camera_is_chosen_by_name_mirrored_in_the_view_alone_and_found_again(start, stream, cameras, red):
+    (plugged, asked), user = cameras, start(red)
+    stream.show([painted("green", "green", "green", "blue")])
+    menu = user.commands.cameras
+    menu.aboutToShow.emit()
+    menu.actions()[2].trigger()
+    assert asked == [] and menu.actions()[0].text() == "Desk && Co"
+    menu.actions()[0].trigger()
+    user.sees("green")
+    assert asked == [2, 640, 480, 30, live.cv2.VideoWriter.fourcc(*"MJPG")]
+    assert "Desk & Co · 240\u00d7180" in user.window.status.source.text()
+    assert user.pipeline.frame.pixels[0, -1, 2] > 200 and user.spot(240, 0).x() < user.spot(0, 0).x()
+    assert user.screen()[user.spot(0, 130).y(), user.view.width() // 6, 2] > 200 and user.commands.mirror.isChecked()
+
+    plugged.clear()
+    stream.mode = "down"
+    user.wait(lambda: "No signal from Desk & Co" in user.view.overlay.notice())
+    stream.mode = "up"
+    plugged.append(live.CameraInfo(4, "Desk & Co"))
+    user.sees("green")
+    user.click(user.window.toolbar.camera)
+    user.sees("red")
+    assert not user.view.mirrored
+
+
+def test_an_absent_camera_gives_one_message(start, cameras, red):
+    cameras[0].clear()
+    user = start(red)
+    user.click(user.window.toolbar.camera)
+    user.wait(lambda: "not plugged in" in user.view.overlay.notice())
+    assert not user.error and user.window.toolbar.camera.text() == "Stop camera"
+    user.drop(red)
+    user.sees("red")
+
+
+def test_a_password_opens_the_stream_and_is_never_shown_logged_or_kept(start, red, tmp_path, capfd):
+    user = start(red)
+
+    def everything_shown():
+        window = user.window
+        user.commands.recent.aboutToShow.emit()
+        texts = [widget.text() for kind in (QLabel, QAbstractButton) for widget in window.findChildren(kind)]
+        texts += [field.displayText() for field in window.findChildren(QLineEdit)]
+        texts += [action.text() for menu in window.findChildren(QMenu) for action in menu.actions()]
+        return " ".join([*texts, window.windowTitle(), user.view.overlay.notice()])
+
+    with MjpegServer([painted("cyan")], login=b"ann:s3cret/@") as server:
+        user.commands.open_stream.trigger()
+        dialog = user.dialog(StreamDialog)
+        dialog.address.setText(f"http://ann:s3cret/@@{server.host}/live.mjpg")
+        assert "s3cret" not in everything_shown()
+        dialog.accept()
+        user.sees("cyan")
+        assert server.host in everything_shown() and "s3cret" not in everything_shown()
+        for wrong in (f"http://ann:s3cret@{server.host}/live.mjpg", f"http://{server.host}/a?user=ann&pwd=s3cret"):
+            user.state.open([wrong])
+            user.wait(lambda: "Cannot open" in user.view.overlay.notice())
+            assert "s3cret" not in everything_shown()
+        user.state.open([f"ann:s3cret@{server.host}/live.mjpg"])
+        user.is_told("scheme")
+        assert "s3cret" not in everything_shown()
+        user.window.close()
+    assert "s3cret" not in (tmp_path / "settings.json").read_text() + "".join(capfd.readouterr())
+
+
+def test_the_presenter_view_is_only_the_picture_with_large_labels(start, stream):
+    user = start(stream.url)
+    window, share = user.window, user.view.overlay.rows[0].height() / user.view.height()
+    user.press(Key.Key_F11)
+    assert window.isFullScreen() and user.view.size() == window.size()
+    assert user.view.overlay.rows[0].width() > user.view.width() / 3 and share < 0.1
+    window.activateWindow()
+    user.press(Key.Key_Space)
+    assert user.pipeline.source.paused
+    user.press(Key.Key_Escape)
+    assert not window.isFullScreen() and window.toolbar.isVisible() and window.nodes.seen

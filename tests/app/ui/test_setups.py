@@ -1,0 +1,123 @@
+"""Changing what runs while it runs, and the user's own networks."""
+
+import os
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from app.ui.networks import PreprocessingDialog
+from tests.app.colour_net import COLOURS, write_network
+from tests.streams import SlowHub
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    with SlowHub() as server:
+        for name, value in server.environment(tmp_path / "hub").items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+def test_threads_fast_math_and_network_change_while_the_stream_runs(start, stream, staged):
+    user = start(stream.url)
+    old = user.pipeline.loaded
+    user.choose(user.choosers.threads, 1)
+    user.choosers.fast_math.trigger()
+    assert user.pipeline.result.loaded is old and user.window.status.progress.isVisible()
+    loaded = user.settle().loaded
+    assert loaded.setup == replace(old.setup, threads=1, fast_math=True) and user.label == "green"
+    assert "1 thread" in user.window.status.device.text() and not user.window.status.progress.isVisible()
+    user.pick(user.commands.open_network, f"{staged.network}/model.safetensors")
+    assert user.settle().loaded.outline.labels[0] == "cat"
+    user.choose(user.choosers.network, old.setup.network)
+    user.sees("green")
+
+
+def test_opencl_is_chosen_by_device_and_tuned_from_the_menu(start, stream, tmp_path):
+    user = start(stream.url, tuner_file=tmp_path / "tuner.json")
+    assert not user.commands.tune.isEnabled()
+    assert user.state.loaded.outline.device.partition(",")[0] in user.choosers.target.currentText()
+    user.choosers.target.approached.emit()
+    device = next(d for d in user.wait(lambda: user.state.devices) if d.target == "cl" and not d.problem)
+    user.choose(user.choosers.target, ("cl", device.index))
+    assert device.name in user.settle().loaded.outline.device and user.label == "green"
+    assert device.name in user.choosers.target.currentText() and not user.choosers.threads.isEnabled()
+    user.commands.tune.trigger()
+    assert not user.settle().loaded.setup.enable_tuner and user.label == "green"
+    assert (tmp_path / "tuner.json").exists()
+
+
+def test_a_download_shows_progress_and_is_cancelled_while_the_old_network_goes_on(start, stream, hub, colours):
+    user, choice = start(stream.url), "resnet18"
+    status, network = user.window.status, user.choosers.network
+    assert network.itemText(network.values.index(choice)).endswith("47 MB")
+    user.choose(network, choice)
+    user.wait(lambda: "of 47 MB" in status.task.text() and status.progress.value() > 0)
+    seen = user.pipeline.result
+    user.wait(lambda: user.pipeline.result is not seen)
+    user.click(status.cancel)
+    user.wait(lambda: not user.pipeline.tasks)
+    assert network.currentText() == "colours.onnx" and user.label == "green" and not user.error
+
+
+def test_a_failed_download_gives_one_message_and_can_be_tried_again(start, red, hub):
+    hub.status = 503
+    user = start(red)
+    user.choose(user.choosers.network, "resnet18")
+    user.is_told("nodelens download")
+    assert user.choosers.network.currentText() == "colours.onnx" and user.label == "red"
+    hub.status = 200
+    user.click(user.window.error.retry)
+    user.wait(hub.sending.is_set)
+    assert not user.error
+
+
+def test_all_networks_can_be_fetched_for_offline_use(start, red, hub):
+    user = start(red)
+    user.commands.download.trigger()
+    user.wait(lambda: "Downloading mobilenetv3_large_100" in user.window.status.task.text() and hub.sending.is_set())
+
+
+def test_an_engine_that_dies_is_a_message_and_comes_back(start, stream):
+    user = start(stream.url)
+    user.pipeline.loaded.child.kill()
+    user.is_told("ended unexpectedly")
+    assert user.pipeline.result is None and user.window.nodes.model.rows == []
+    user.click(user.window.error.retry)
+    user.sees("green")
+
+
+def test_a_network_that_states_no_preprocessing_is_asked_about_once(start, red, tmp_path):
+    bare, labels = write_network(tmp_path / "bare", config=False), tmp_path / "names.txt"
+    labels.write_text("\n".join(COLOURS))
+    user = start(red)
+    user.drop(bare)
+    dialog = user.dialog(PreprocessingDialog)
+    assert not dialog.use.isEnabled() and not user.error
+    assert [dialog.answers[name][0][0].text() for name in ("unit", "caffe")] == ["0", "2"]  # BGR makes red blue.
+    user.choose(dialog.labels, "imagenet")
+    assert "1000 labels" in dialog.problem.text()
+    next(button for button in dialog.choices.buttons() if button.text() == "unit").click()
+    user.click(dialog.use)
+    user.sees("0")
+    user.pick(user.commands.open_labels, labels)
+    user.sees("red")
+    assert "unit preprocessing" in user.window.status.device.text()
+    user.window.close()
+
+    again = start(red, setup=None)
+    assert again.label == "red" and again.state.loaded.setup.network == str(bare)
+    again.window.close()
+
+    os.utime(bare, (1, 1))  # Exported anew, and perhaps trained otherwise.
+    third = start(red, setup=None, wait=False)
+    third.dialog(PreprocessingDialog).reject()
+    third.wait(lambda: "No network is loaded" in third.view.overlay.notice())
+
+
+def test_a_damaged_network_is_refused_by_name_and_the_old_one_goes_on(start, red, tmp_path):
+    user = start(red)
+    user.pick(user.commands.open_network, shutil.copy(red, tmp_path / "photo.onnx"))
+    user.is_told("photo.onnx")
+    assert user.label == "red" and str(tmp_path / "photo.onnx") not in user.choosers.network.values

@@ -1,0 +1,114 @@
+"""The window as a whole: its fit, its manners, and what it remembers."""
+
+import sys
+from collections import Counter
+
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QTextDocument
+from PySide6.QtWidgets import (
+    QAbstractItemView,
+    QComboBox,
+    QHeaderView,
+    QLabel,
+    QLineEdit,
+    QMessageBox,
+    QSlider,
+    QToolButton,
+)
+
+from app.ui.window import Window
+from tests.app.colour_net import COLOURS, write_network, write_picture
+
+
+def test_everything_fits_in_1024_by_600_and_has_a_name(start, red):
+    user = start(red, red)
+    window = user.window
+    for name in Window.PANELS:
+        user.commands.panels[name].trigger()
+        user.idle(0.02)
+        assert [other for other, dock in window.docks.items() if dock.widget().seen] == [name]
+        assert window.size().toTuple() == (1024, 600) and user.view.width() > 600 and user.view.height() > 350
+    assert all(window.toolbar.widgetForAction(action).isVisible() for action in window.toolbar.actions())
+    for kind in (QComboBox, QLineEdit, QSlider, QAbstractItemView):
+        for widget in window.findChildren(kind):
+            assert widget.accessibleName() or isinstance(widget, QHeaderView) or widget.window() is not window, widget
+    for button in window.toolbar.findChildren(QToolButton):
+        assert (button.text() and button.toolTip()) or not button.isVisible()
+    keys = Counter(key.toString() for action in window.actions() for key in action.shortcuts())
+    assert max(keys.values()) == 1 and not window.windowIcon().pixmap(32).isNull()
+    for action, words in ((user.commands.help, "heat map"), (user.commands.about, "CC0")):
+        action.trigger()
+        box = user.dialog(QMessageBox)
+        assert words in box.text()
+        box.accept()
+
+
+def test_theme_setup_overlay_and_panels_are_remembered(start, red):
+    user = start(red)
+    brightness = {}
+    for name in ("dark", "light"):
+        user.commands.themes[name].trigger()
+        brightness[name] = user.screen(user.window.nodes).mean()
+    assert brightness["dark"] < 70 and brightness["light"] > 190
+    with_strip = user.screen()
+    user.commands.strip.trigger()
+    assert (user.screen() != with_strip).any()
+    user.commands.movable.trigger()
+    user.commands.panels["Graph"].trigger()
+    user.choosers.fast_math.trigger()
+    user.settle()
+    user.commands.presenter.trigger()
+    user.window.close()
+
+    again = start(red, setup=None)
+    assert again.state.loaded.setup == user.state.loaded.setup and again.choosers.fast_math.isChecked()
+    assert again.screen(again.window.toolbar).mean() > 190 and not again.commands.strip.isChecked()
+    assert again.window.graph.seen and again.window.docks["Graph"].titleBarWidget() is None
+    assert not again.window.isFullScreen()
+
+
+def test_the_panels_can_be_put_away_and_come_back_as_they_were(start, red):
+    user = start(red)
+    user.commands.panels["Frames"].trigger()
+    width = user.view.width()
+    user.press(Qt.Key.Key_F9)
+    assert user.view.width() == user.window.width()
+    user.press(Qt.Key.Key_F9)
+    assert user.view.width() == width and user.window.frames.seen
+
+
+def test_markup_in_labels_nodes_and_file_names_stays_text(start, tmp_path):
+    markup = "<h1>&amp; <img src=x>"
+    network = write_network(tmp_path / "net", [markup + name for name in COLOURS], first=markup)
+    odd = "[*] R&D.png" if sys.platform == "win32" else "<b>[*] R&D\x1b\n.png"
+    user = start(write_picture(tmp_path / odd, "red"), network=str(network))
+
+    def rendered(tooltip):
+        document = QTextDocument()
+        document.setHtml(tooltip)
+        return document.toPlainText()
+
+    model = user.window.nodes.model
+    index = model.index([row.name for row in model.rows].index(markup), 0)
+    assert index.data() == markup and markup in rendered(index.data(Qt.ItemDataRole.ToolTipRole))
+    assert user.label == markup + "red" and "[*] R&D" in user.window.windowHandle().title()
+    assert "\x1b" not in user.window.status.source.text() and "\n" not in user.window.status.source.text()
+    assert {label.textFormat() for label in user.window.findChildren(QLabel)} == {Qt.TextFormat.PlainText}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux allows a file name that is not Unicode")
+def test_a_file_name_that_is_not_unicode_opens(start, red, tmp_path):
+    user = start(write_picture(tmp_path / "folder" / "caf\udce9.png", "cyan").parent, red)
+    assert user.label == "cyan" and "caf" in user.window.status.source.text()
+    user.export(user.commands.export_predictions, tmp_path / "all.csv")
+    user.export(user.commands.export_picture, tmp_path / "seen.png")
+
+
+def test_a_still_is_neither_run_nor_drawn_again(start, red, monkeypatch):
+    user = start(red)
+    user.idle(0.2)
+    runs, paints = list(user.state.loaded.runs), []
+    monkeypatch.setattr(user.state.meter, "painted", lambda *arguments: paints.append(arguments))
+    user.idle(0.7)
+    assert list(user.state.loaded.runs) == runs and paints == []

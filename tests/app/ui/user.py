@@ -1,0 +1,135 @@
+"""What a person does in the window, and what they read there."""
+
+import time
+import warnings
+
+import numpy as np
+from PySide6.QtCore import QEvent, QMimeData, QPoint, QPointF, Qt, QUrl
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QImage
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
+
+from app.ui.state import Selection
+
+PATIENCE_S = 120
+"""Long enough for a first compile on a busy machine. Nothing here measures speed."""
+LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+
+
+class User:
+    def __init__(self, qtbot, window):
+        self.qtbot, self.window = qtbot, window
+        self.state, self.pipeline = window.state, window.state.pipeline
+        self.view, self.commands, self.choosers = window.view, window.commands, window.toolbar.choosers
+
+    @property
+    def label(self):
+        return (result := self.pipeline.result) and result.top[0].label
+
+    @property
+    def error(self):
+        return self.window.error.text.text() if self.window.error.isVisible() else ""
+
+    @property
+    def verdict(self):
+        return (result := self.pipeline.result) and self.view.overlay.verdict(result)[0]
+
+    def wait(self, condition, *, despite_errors=False):
+        """Until it holds and the window has heard of it. An error that was not there before fails at once."""
+        deadline, before = time.monotonic() + PATIENCE_S, self.error
+        while not (found := condition()):
+            assert time.monotonic() < deadline, f"gave up; the window says {self.view.overlay.notice()!r}"
+            assert despite_errors or self.error in ("", before), self.error
+            self.idle(0.005)
+        self.idle(0.005)
+        return found
+
+    def idle(self, seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            time.sleep(0.002)
+            QApplication.processEvents()
+            QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+    def settle(self):
+        """Until the answer on screen is to everything that has been asked."""
+
+        def settled():
+            p, result = self.pipeline, self.pipeline.result
+            current = result and result.loaded is p.loaded is self.state.loaded and result.request == p.request
+            busy = any(task.title for task in p.tasks)
+            return current and not busy and (p.source.moving or (p.idle and not result.steadied)) and result
+
+        return self.wait(settled)
+
+    def sees(self, label):
+        self.wait(lambda: self.label == label)
+
+    def is_told(self, words):
+        self.wait(lambda: self.error, despite_errors=True)
+        assert words in self.error
+
+    def press(self, key, modifier=PLAIN):
+        QTest.keyClick(QApplication.focusWidget() or self.window, key, modifier)
+        self.idle(0.005)
+
+    def click(self, widget, point=None):
+        QTest.mouseClick(widget, LEFT, PLAIN, QPointF(point).toPoint() if point else widget.rect().center())
+        self.idle(0.005)
+
+    def spot(self, x, y):
+        """Where a pixel of the frame is on screen."""
+        return self.view.placement(self.pipeline.frame).map(QPointF(x, y)).toPoint()
+
+    def drag(self, start, end, button=LEFT):
+        QTest.mousePress(self.view, button, PLAIN, start)
+        QTest.mouseMove(self.view, end)
+        QTest.mouseRelease(self.view, button, PLAIN, end)
+
+    def choose(self, chooser, value):
+        place = chooser.values.index(value)
+        chooser.setCurrentIndex(place)
+        chooser.activated.emit(place)
+        self.idle(0.005)
+
+    def click_row(self, name, stage=False):
+        panel = self.window.nodes
+        place = [(row.name, row.step is None) for row in panel.model.rows].index((name, stage))
+        panel.table.scrollTo(index := panel.model.index(place, 1))
+        self.click(panel.table.viewport(), panel.table.visualRect(index).center())
+        assert self.state.selection == Selection(name, stage)
+
+    def dialog(self, kind):
+        return self.wait(lambda: next((d for d in self.window.findChildren(kind) if d.isVisible()), None))
+
+    def pick(self, action, path):
+        """Give a path to the file dialog that the action opens, and agree to replace any file that is there."""
+        assert action.isEnabled()
+        action.trigger()
+        dialog = self.dialog(QFileDialog)
+        dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)
+        dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
+        dialog.accept()
+        self.window.activateWindow()
+        self.idle(0.005)
+
+    def export(self, action, path):
+        self.pick(action, path)
+        self.wait(lambda: str(path) in self.window.status.currentMessage())
+
+    def drop(self, *paths):
+        data = QMimeData()
+        data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
+        actions = Qt.DropAction.CopyAction | Qt.DropAction.MoveAction
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Older Qt has no other form.
+            QApplication.sendEvent(self.window, QDragEnterEvent(QPoint(200, 200), actions, data, LEFT, PLAIN))
+        QApplication.sendEvent(self.window, drop := QDropEvent(QPointF(200, 200), actions, data, LEFT, PLAIN))
+        assert drop.isAccepted() and drop.dropAction() == Qt.DropAction.CopyAction
+
+    def screen(self, widget=None):
+        """RGB."""
+        image = (widget or self.view).grab().toImage().convertToFormat(QImage.Format.Format_RGBX8888)
+        return np.frombuffer(image.constBits(), np.uint8).reshape(image.height(), -1, 4)[..., :3].astype(int)
+
+    def colour_at(self, point):
+        return self.screen()[point.y(), point.x()]

@@ -1,0 +1,115 @@
+"""The window's frame rate, latency, stalls and idle load, through `--report`.
+
+    python -m tests.benchmarks.window [--seconds 10] [CASE...]
+
+It needs a display (`xvfb-run -s "-screen 0 1920x1080x24"` will do). The status is 1 if a goal is missed.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from PIL import Image
+
+import engine
+from app.sources.files import samples
+from engine.networks import DEFAULT
+from tests.streams import MjpegServer, panning, write_video
+
+NODELENS = [sys.executable, "-c", "import sys, app.cli; sys.exit(app.cli.main())"]
+LIVE = {"drawn_fps": 29, "classified_fps": 29, "latency_p95_ms": 50, "longest_stall_ms": 100}
+HEAVY = {"drawn_fps": 29, "longest_stall_ms": 100}
+COLUMNS = (*LIVE, "total_ms", "first_result_s", "idle_cpu_percent")
+
+
+class Bench:
+    def __init__(self, folder, seconds):
+        self.folder, self.seconds = folder, seconds
+        self.frames = list(panning(engine.load_picture(samples()[0]), 90))
+        self.clip = write_video(folder / "clip.mp4", self.frames, codec="mp4v")
+
+    def run(self, *arguments, seconds=None, **environment):
+        """`first_result_s` counts from the command's start, by when the report was written."""
+        report, started = self.folder / "report.json", time.time()
+        timed = ["--quit-after", seconds or self.seconds, "--report", report]
+        subprocess.run([*NODELENS, *map(str, [*arguments, *timed])], env=os.environ | environment, check=True)
+        found = json.loads(report.read_text())
+        return found | {"first_result_s": report.stat().st_mtime - found["seconds"] - started}
+
+    def warm(self, network):
+        self.run(self.clip, "--network", network, seconds=0.1)
+
+    def video(self):
+        self.warm(DEFAULT)
+        return self.run(self.clip), LIVE
+
+    def stream(self):
+        self.warm(DEFAULT)
+        with MjpegServer(self.frames) as server:
+            return self.run(server.url), LIVE
+
+    def resnext50(self):
+        self.warm("resnext50_32x4d")
+        return self.run(self.clip, "--network", "resnext50_32x4d"), HEAVY
+
+    def first_compile(self):
+        engine.download(DEFAULT)
+        return self.run(self.clip, NODELENS_CACHE=str(self.folder / "empty")), HEAVY
+
+    def photos(self):
+        """5,000 photos of 12 megapixels, as links to three files."""
+        (folder := self.folder / "photos").mkdir()
+        for number, sample in enumerate(samples()):
+            Image.open(sample).resize((4000, 3000)).save(folder / f"{number}.jpg", quality=90)
+        for number in range(3, 5000):
+            os.link(folder / f"{number % 3}.jpg", folder / f"{number}.jpg")
+        self.warm(DEFAULT)
+        return self.run(folder, seconds=5), {"first_result_s": 2, "longest_stall_ms": 100}
+
+    def still(self):
+        """With no `--report`, whose timer would be all that there is to measure."""
+        self.warm(DEFAULT)
+        environment = os.environ | {"XDG_CONFIG_HOME": str(self.folder / "config")}
+        with psutil.Popen([*NODELENS, "--network", DEFAULT], env=environment) as window:
+            time.sleep(6)
+            family = [window, *window.children(recursive=True)]
+            before = sum(sum(process.cpu_times()[:2]) for process in family)
+            time.sleep(self.seconds)
+            used = sum(sum(process.cpu_times()[:2]) for process in family) - before
+            window.terminate()
+        return {"idle_cpu_percent": 100 * used / self.seconds}, {"idle_cpu_percent": 0.5}
+
+
+CASES = ("video", "stream", "resnext50", "first_compile", "photos", "still")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--seconds", type=float, default=10)
+    call, folder, missed = parser.parse_args(), Path(tempfile.mkdtemp()), []
+    if unknown := set(call.cases) - set(CASES):
+        parser.error(f"there is no case {min(unknown)}")
+    try:
+        bench = Bench(folder, call.seconds)
+        print(f"{'':14}", *COLUMNS)
+        for case in call.cases or CASES:
+            found, goals = getattr(bench, case)()
+            cells = [(f"{found[key]:.2f}" if key in found else "").rjust(len(key)) for key in COLUMNS]
+            print(f"{case:14}", *cells, found.get("device", ""), flush=True)
+            missed += [f"{case}: {key}" for key, goal in goals.items() if (found[key] >= goal) != key.endswith("fps")]
+    finally:
+        shutil.rmtree(folder)
+    print("Missed: " + ", ".join(missed) if missed else "Every goal is met.")
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
