@@ -1,0 +1,83 @@
+"""The peers, each as a function from a preprocessed input to logits, and the way that they are timed in turns."""
+
+import statistics
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+
+def onnxruntime(path, threads, shape):
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    return lambda x: session.run(None, {name: x})[0]
+
+
+def openvino(path, threads, shape):
+    sys.modules["openvino_telemetry"] = None  # It then reports to nobody.
+    import openvino as ov
+
+    # Left alone, it would compute in bfloat16 where the processor can.
+    config = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    request = ov.Core().compile_model(path, "CPU", config).create_infer_request()
+    return lambda x: request.infer([x], share_inputs=True, share_outputs=True)[0]
+
+
+def ncnn(path, threads, shape):
+    import ncnn
+
+    stem = path.parent / "ncnn" / path.stem.replace(".", "_")
+    if not stem.with_suffix(".ncnn.bin").exists():
+        stem.parent.mkdir(exist_ok=True)
+        if not stem.with_suffix(".onnx").exists():
+            stem.with_suffix(".onnx").hardlink_to(path)
+        converter = Path(find_spec("pnnx").origin).with_name("pnnx")
+        command = [converter, f"{stem.name}.onnx", f"inputshape={list(shape)}".replace(" ", ""), "fp16=0"]
+        subprocess.run(command, cwd=stem.parent, check=True, capture_output=True)
+    net = ncnn.Net()
+    net.opt.num_threads = threads
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "vulkan_compute"):
+        setattr(net.opt, f"use_{option}", False)
+    net.load_param(f"{stem}.ncnn.param")
+    net.load_model(f"{stem}.ncnn.bin")
+
+    def run(x):
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(x[0]))
+            return np.array(extractor.extract("out0")[1])[None]
+
+    return run
+
+
+PEERS = {"onnxruntime": onnxruntime, "openvino": openvino, "ncnn": ncnn}
+
+
+def settle():
+    """Waits until the last contestant's threads have stopped spinning."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            return
+
+
+def race(contestants, rounds=7, burst_s=0.12):
+    """Milliseconds for each function: the median over rounds of a burst's median, after a warm-up in each burst."""
+    medians = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, run in contestants.items():
+            settle()
+            times, end = [], time.perf_counter() + burst_s
+            while len(times) < 6 or time.perf_counter() < end:
+                start = time.perf_counter()
+                run()
+                times.append(time.perf_counter() - start)
+            medians[name].append(statistics.median(times[len(times) // 3 :]))
+    return {name: 1e3 * statistics.median(values) for name, values in medians.items()}
