@@ -14,8 +14,8 @@ from engine.text import printable, reason
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_QUIET_S = 0.4
-"""Work that ends sooner shows no progress."""
+_QUIET_S, _QUIET_LOG_S = 0.4, 2.0
+"""Work that ends sooner shows no progress on a terminal, or in a log."""
 _LOG_EVERY_S = 5
 
 
@@ -75,10 +75,11 @@ class Terminal:
         """A bar on a terminal; in a log, a line now and then. A task of unknown length shows at once."""
         now = monotonic()
         if task != self._task:
-            self._task, self._due = task, now + (_QUIET_S if total and self._bar is None else 0)
+            quiet = _QUIET_LOG_S if _logging() else _QUIET_S
+            self._task, self._due = task, now + (quiet if total and self._bar is None else 0)
         if now < self._due:
             return
-        if sys.stderr is None or not sys.stderr.isatty():
+        if _logging():
             self._due = now + _LOG_EVERY_S
             self._note(printable(task) + (f": {done / total:.0%}" if total else ""))
             return
@@ -98,6 +99,10 @@ class Terminal:
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
+
+
+def _logging() -> bool:
+    return sys.stderr is None or not sys.stderr.isatty()
 
 
 def _started_bar() -> "Progress":
