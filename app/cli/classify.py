@@ -4,7 +4,7 @@ import glob
 import os
 from argparse import Namespace
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
@@ -44,22 +44,17 @@ def classify(call: Namespace, terminal: Terminal) -> int:
 
     def records(network: Network) -> Iterator[Record]:
         nonlocal status
-        read = [network.logits_name] if expected else []
-        read += [network.features] if call.heat and network.features else []
-        with closing(_answers(network, files, call.npy_layout, read)) as answers:
-            for done, (file, picture, answer) in enumerate(answers, 1):
-                if isinstance(answer, InputError):
-                    record = exports.error_record(file, answer)
-                else:
-                    record = exports.prediction_record(file, network.name, network.device, answer.top)
-                    record |= {"expect": expected.check(network, answer)} if expected else {}
+        with closing(load_pictures(file for file in files if not loading.is_npy(file))) as pictures:
+            for done, file in enumerate(files):
+                if len(files) > 1:
+                    terminal.progress("Classifying", done, len(files))
+                try:
+                    record = _answer(call, network, file, _sample(call, network, file, pictures), expected)
+                except InputError as error:
+                    record = exports.error_record(file, error)
                 if "error" in record or (expected and record["expect"]["percent"] < 100):
                     status = FAILED
                 _show(record, call.json, terminal)
-                if call.annotate is not None and picture is not None and isinstance(answer, Result):
-                    _annotate(call, network, picture, answer)
-                if done < len(files):
-                    terminal.progress("Classifying", done, len(files))
                 yield record
 
     with loading.compiled(model, setup, terminal) as network:
@@ -78,26 +73,30 @@ def _files(name: str) -> list[str]:
     return [name] if os.path.lexists(name) else sorted(glob.glob(name)) or [name]  # noqa: PTH207 - may be absolute
 
 
-def _answers(
-    network: Network, files: Sequence[str], layout: str | None, read: Sequence[str]
-) -> Generator[tuple[str, Array | None, Result | InputError], None, None]:
-    with closing(load_pictures(file for file in files if not loading.is_npy(file))) as pictures:
-        for file in files:
-            try:
-                sample = loading.read_npy(file, network.model, layout) if loading.is_npy(file) else next(pictures)
-            except InputError as error:
-                sample = error
-            if isinstance(sample, InputError):
-                empty = os.path.isdir(file)  # noqa: PTH112 - never raises
-                yield file, None, InputError(f"{file}: the folder holds no pictures") if empty else sample
-                continue
-            try:
-                if isinstance(sample, dict):
-                    yield file, None, network.classify_tensor(next(iter(sample.values())), read)
-                else:
-                    yield file, sample, network.classify(sample, read)
-            except InputError as error:
-                yield file, None, InputError(f"{file}: {error}")
+def _sample(call: Namespace, network: Network, file: str, pictures: Iterator[Array | InputError]) -> loading.Sample:
+    if loading.is_npy(file):
+        return loading.read_npy(file, network.model, call.npy_layout)
+    if isinstance(picture := next(pictures), InputError):
+        empty = os.path.isdir(file)  # noqa: PTH112 - never raises
+        raise InputError(f"{file}: the folder holds no pictures" if empty else picture)
+    return picture
+
+
+def _answer(
+    call: Namespace, network: Network, file: str, sample: loading.Sample, expected: "Expectation | None"
+) -> Record:
+    read = [network.logits_name] if expected else []
+    try:
+        if isinstance(sample, dict):
+            result = network.classify_tensor(next(iter(sample.values())), read)
+        else:
+            result = network.classify(sample, read)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    if call.annotate is not None and not isinstance(sample, dict):
+        _annotate(call, network, sample)
+    record = exports.prediction_record(file, network.name, network.device, result.top)
+    return record | {"expect": expected.check(network, result)} if expected else record
 
 
 class Expectation:
@@ -137,14 +136,15 @@ def _show(record: Record, as_json: bool, terminal: Terminal) -> None:
         terminal.say(f"{record['file']}  ({record['network']} on {record['device']})", *lines)
 
 
-def _annotate(call: Namespace, network: Network, picture: Array, result: Result) -> None:
+def _annotate(call: Namespace, network: Network, picture: Array) -> None:
+    """From a second run, because the first one's times hold the warm-up."""
     from app.exports.picture import write_picture
     from engine.inspection import GradCam
 
-    heat = None
-    if call.heat:
-        cam = GradCam(network.graph, network.features, network.logits_name)
-        heat = cam(result.tensors[str(network.features)], result.top[0].index)
+    cam = GradCam(network.graph, network.features, network.logits_name) if call.heat else None
+    result = network.classify(picture, [str(network.features)] if cam else [])
+    heat = cam(result.tensors[str(network.features)], result.top[0].index) if cam else None
     caption = f"{network.name} on {network.device}"
-    profile = network.classify(picture).profile  # The first run's times hold its warm-up.
-    write_picture(call.annotate, picture, result.top, caption=caption, crop=result.crop, profile=profile, heat=heat)
+    write_picture(
+        call.annotate, picture, result.top, caption=caption, crop=result.crop, profile=result.profile, heat=heat
+    )

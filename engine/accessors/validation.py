@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,12 +74,14 @@ class ValidationInputAccessor(Accessor):
 
     def pictures(self) -> Generator[Array, None, None]:
         """Each readable picture. `current` is its entry."""
-        loaded = load_pictures(self._path(example.name) for example in self.examples)
-        for picture, self.current in zip(loaded, self.examples, strict=True):  # noqa: B020
-            if isinstance(picture, InputError):
-                self.unreadable.append((self.current, picture))
-            else:
-                yield picture
+        with closing(load_pictures(self._path(example.name) for example in self.examples)) as loaded:
+            for example in self.examples:
+                self.current, picture = example, next(loaded)
+                if isinstance(picture, InputError):
+                    self.unreadable.append((example, picture))
+                else:
+                    yield picture
+                del picture  # A huge one goes before the next is decoded.
 
     def access(self, tensor: Tensor) -> bool:
         self._pictures = self._pictures or self.pictures()

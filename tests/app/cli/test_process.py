@@ -8,12 +8,15 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import onnx.parser
 import pytest
 from PIL import Image
 
 from app.cli.terminal import Terminal
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's signals, limits and devices")
+MEAN_COLOUR = """<ir_version: 8, opset_import: ["" : 17]>
+net (float[1,3,8,8] x) => (float[1,3,1,1] y) { y = GlobalAveragePool(x) }"""
 
 
 @pytest.fixture
@@ -82,6 +85,15 @@ def test_a_warm_classify_imports_nothing_heavy_and_opens_no_connection(spawn, fo
     assert not imported & {"PySide6", "cv2", "onnx", "huggingface_hub", "rich", "pyopencl", "pillow_heif"}
 
 
+@pytest.mark.parametrize("target", ["cpu", "cl"])
+def test_a_home_that_cannot_be_written(spawn, folder, target):
+    Path("net.onnx").write_bytes(onnx.parser.parse_model(MEAN_COLOUR).SerializeToString())
+    names = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "NODELENS_CACHE")
+    line = ["classify", "a.png", "--network", "net.onnx", "--preprocess", "unit", "--target", target]
+    outcome = spawn(*line, env=dict.fromkeys(names, str(folder / "a.png" / "home")))  # Not even root can write there.
+    assert outcome.status == 0, outcome.err
+
+
 def test_progress_is_a_bar_on_a_terminal_and_a_few_lines_in_a_log(monkeypatch, capsys):
     with Terminal() as terminal:
         for done in range(1000):
@@ -116,7 +128,7 @@ def test_a_200_megapixel_photo_under_a_cap_on_memory_and_time(spawn, options):
     Image.open("a.png").resize((16320, 12240), Image.NEAREST).save("huge.jpg", exif=exif)
     Image.open("a.png").resize((1632, 1224), Image.NEAREST).save("small.jpg", exif=exif)
     line = ["classify", "small.jpg", "huge.jpg", "huge.jpg", "--json", *options]
-    small, huge, _ = spawn(*line, preexec_fn=limited(DATA=2 * 2**30, CPU=60)).records
+    small, huge, _ = spawn(*line, preexec_fn=limited(DATA=1800 * 2**20, CPU=60)).records
     assert [best["score"] for best in huge["top"]] == pytest.approx([best["score"] for best in small["top"]], abs=0.01)
 
 
