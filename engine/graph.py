@@ -136,12 +136,12 @@ class Graph:
         return readers[0].name if len(readers) == 1 and isinstance(readers[0].op, Normalize) else None
 
     def stages(self) -> dict[str, str]:
-        """Each node's stage: the name of the next Profile node, or "" after the last."""
+        """Each node's stage: the name of the next Profile node, or "" after the last. An Output has its tensor's."""
         stages, stage = {}, ""
         for node in reversed(self.nodes.values()):
             stage = node.op.stage if isinstance(node.op, Profile) else stage
             stages[node.name] = stage
-        return stages
+        return stages | {node.name: stages[node.inputs[0]] for node in self.outputs}
 
     def flops(self, name: str) -> int:
         node = self[name]

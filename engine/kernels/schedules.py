@@ -29,7 +29,7 @@ _TILE_CYCLES = 20
 
 class Choice(NamedTuple):
     cycles: float
-    make: Callable[[], Kernel]
+    make: Callable[[], list[Kernel]]
 
 
 @dataclass(frozen=True)
@@ -55,22 +55,18 @@ def lanewise(machine: Machine, groups: int, inputs: int, outputs: int) -> bool:
 
 
 def convolution(machine: Machine, layer: Layer, target: View) -> list[Kernel]:
-    return [min(convolution_choices(machine, layer, target), key=lambda choice: choice.cycles).make()]
+    return min(convolution_choices(machine, layer, target), key=lambda choice: choice.cycles).make()
 
 
 def window(machine: Machine, sliding: Sliding) -> list[Kernel]:
-    kernel = min(window_choices(machine, sliding), key=lambda choice: choice.cycles).make()
-    assert isinstance(kernel, Window)
-    if kernel.sums is None or sliding.mean is None or kernel.sums is sliding.mean:
-        return [kernel]
-    return [kernel, Reduce(machine, kernel.sums, sliding.mean, (), "sum")]
+    return min(window_choices(machine, sliding), key=lambda choice: choice.cycles).make()
 
 
 def convolution_choices(machine: Machine, layer: Layer, target: View) -> Iterator[Choice]:
     batch, _, height, _ = layer.shape
 
-    def direct(band: Band, product: Product, flat: bool) -> Kernel:
-        return Direct(machine, Convolver.of(layer, band, product, flat), target)
+    def direct(band: Band, product: Product, flat: bool) -> list[Kernel]:
+        return [Direct(machine, Convolver.of(layer, band, product, flat), target)]
 
     for precision in _precisions(machine, layer.inputs * layer.down.kernel * layer.across.kernel):
         for rows in _sizes(height):
@@ -100,7 +96,7 @@ def window_choices(machine: Machine, sliding: Sliding) -> Iterator[Choice]:
     pixels = even_parts(width, min(14, max(4, machine.registers - across.kernel - 3), 256 // (across.kernel * turns)))
     each_row = width * (down.kernel * across.kernel * turns + effects.cost(sliding.after) + 2) / 2
 
-    def make(rows: int, block: int, parts: tuple[Band, Product, bool] | None) -> Kernel:
+    def make(rows: int, block: int, parts: tuple[Band, Product, bool] | None) -> list[Kernel]:
         action = Filter.of(sliding.action, lanes) if isinstance(sliding.action, Layer) else sliding.action
         sums, bands = sliding.mean, ceil_div(height, rows)
         if sums is not None and bands > 1:
@@ -108,7 +104,10 @@ def window_choices(machine: Machine, sliding: Sliding) -> Iterator[Choice]:
         reads = Convolver.of(source, *parts) if parts and isinstance(source, Layer) else source
         assert not isinstance(reads, Layer)
         size = source.shape[2], source.shape[3]
-        return Window(machine, reads, size, target, down, across, action, sliding.after, rows, block, pixels, sums)
+        kernel = Window(machine, reads, size, target, down, across, action, sliding.after, rows, block, pixels, sums)
+        if sums is None or sliding.mean is None or bands == 1:
+            return [kernel]
+        return [kernel, Reduce(machine, sums, sliding.mean, (), "sum")]
 
     for rows in _sizes(height):
         bands, seen = batch * height / rows, min(down.reach(rows), source.shape[2])
@@ -169,6 +168,10 @@ def _winograd(machine: Machine, layer: Layer, target: View, transform: Transform
     batch, _, height, width = layer.shape
     tiles = batch * ceil_div(height, transform.outputs) * ceil_div(width, transform.outputs)
     positions, vectors = transform.side**2, ceil_div(layer.inputs, machine.lanes_for(layer.inputs))
+
+    def make(product: Product, band: int) -> list[Kernel]:
+        return [Winograd.of(machine, layer, target, transform, product, band)]
+
     for precision in _precisions(machine, layer.inputs):
         if precision.patience and transform.side > 4:
             continue  # The larger transform multiplies float16's rounding errors too much.
@@ -184,7 +187,7 @@ def _winograd(machine: Machine, layer: Layer, target: View, transform: Transform
             )
             held = band * positions * 4 * (layer.inputs / precision.depth + product.vectors * product.lanes)
             cycles = _cycles(machine, _Work(prepare, positions * compute + finish, held), tiles / band, product)
-            yield Choice(cycles, partial(Winograd.of, machine, layer, target, transform, product, band))
+            yield Choice(cycles, partial(make, product, band))
 
 
 def _tiled(product: Product, length: int, shortest: int) -> tuple[Product, float]:

@@ -13,6 +13,9 @@ TOOLCHAIN = llvm.llvm_version_info, llvm.get_process_triple()
 def target_machine(isa: Isa, triple: str | None = None) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # Kernels are emitted in an order that fits the registers. These passes reorder x86 code until it does not.
+    llvm.set_option("", f"-enable-misched={str(isa.arm).lower()}")
+    llvm.set_option("", "-x86-machine-combiner=false")
     features = ",".join(f"+{feature}" for feature in isa.features)
     target = llvm.Target.from_triple(triple or llvm.get_process_triple())
     return target.create_target_machine(isa.cpu, features, opt=2, jit=True)

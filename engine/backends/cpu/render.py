@@ -113,9 +113,10 @@ class _Renderer:
                 lines.append(f"store {_typed(operands[1])}, ptr {_name(operands[0])}")
             case "loop" if result is not None:
                 start, stop, step = map(_name, operands)
+                certain = not operands[0].number and not operands[1].number and int(start) < int(stop)
                 lines += [
                     f"br label %{label}.guard", f"{label}.guard:", f"%{label}.any = icmp slt i64 {start}, {stop}",
-                    f"br i1 %{label}.any, label %{label}, label %{label}.end", f"{label}:",
+                    f"br i1 {'true' if certain else f'%{label}.any'}, label %{label}, label %{label}.end", f"{label}:",
                     f"{_name(result)} = phi i64 [{start}, %{label}.guard], [%{label}.next, %{label}.latch]",
                 ]  # fmt: skip
                 self._closers.append([
@@ -145,7 +146,8 @@ class _Renderer:
             case "get":
                 return f"load {kind}, ptr {_name(operands[0])}"
             case "load":
-                return f"load {kind}, {self._address(operands[0], *extra)}, align 1"
+                # Volatile loads keep their order. Left free, LLVM hoists the next step's and spills the tile.
+                return f"load volatile {kind}, {self._address(operands[0], *extra)}, align 1"
             case "select":
                 return f"select {', '.join(map(_typed, operands))}"
             case "min" | "max" if not real:
