@@ -70,7 +70,7 @@ class Analyst:
 
     def compare(self, first: Setup, second: Setup, picture: Array) -> Comparison:
         with self._open(first) as one, self._open(second) as other:
-            return compare(one, other, picture, progress=self._progress)
+            return compare(one, other, picture, runs=20, progress=self._progress)
 
     def preview(self, setup: Setup, picture: Array | None) -> Previews:
         """What each usual preprocessing makes of the picture. One that overflows the network gives nothing."""

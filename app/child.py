@@ -85,7 +85,7 @@ def serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # Whatever a driver prints must not land among the replies.
-    turn, latest = threading.Lock(), ("", 0.0)
+    turn, latest = threading.Lock(), ("", 0, 0.0)
 
     def reply(kind: str, content: object) -> None:
         try:
@@ -96,8 +96,8 @@ def serve() -> None:
 
     def progress(task: str, done: int, total: int) -> None:
         nonlocal latest
-        if task != latest[0] or perf_counter() > latest[1] + 0.05:
-            latest = task, perf_counter()
+        if task != latest[0] or done > latest[1] + total / 20 or perf_counter() > latest[2] + 0.1:
+            latest = task, done, perf_counter()
             reply("progress", (task, done, total))
 
     analyst = Analyst(progress)

@@ -40,5 +40,5 @@ def heat_layer(heat: Array) -> Array:
 
     smooth = np.asarray(Image.fromarray(heat).resize((112, 112), Image.Resampling.BICUBIC)).clip(0, 1)
     return np.dstack(
-        [(ramp(smooth) * np.minimum(2.2 * smooth, 1)[..., None]).astype(np.uint8), (190 - 75 * smooth).astype(np.uint8)]
+        [(ramp(smooth) * np.minimum(2.2 * smooth, 1)[..., None]).astype(np.uint8), (165 - 45 * smooth).astype(np.uint8)]
     )

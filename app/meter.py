@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
+import numpy.ma  # NumPy would import it at the first median, and stall the first frame.
 
 from app.pipeline import Result
 from app.sources.base import Frame

@@ -1,6 +1,7 @@
 """What the window remembers, as one small JSON file."""
 
 import json
+import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -100,8 +101,9 @@ class Settings:
     def answered(self, setup: Setup) -> Setup:
         """With those answers, unless the set-up has its own."""
         given, stamp = setup.preparation, _stamp(setup.network)
-        if stamp in self.labels and "labels" not in given:
-            setup = setup.prepared(labels=self.labels[stamp])
+        labels = self.labels.get(stamp, "")
+        if "labels" not in given and (labels == "imagenet" or os.path.isfile(labels)):  # noqa: PTH113 - never raises
+            setup = setup.prepared(labels=labels)
         if stamp in self.preprocessing and not given.keys() & {"preprocess", "mean", "std"}:
             setup = setup.prepared(preprocess=self.preprocessing[stamp])
         return setup

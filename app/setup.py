@@ -39,6 +39,9 @@ class Setup:
     def prepared(self, **changes: Any) -> "Setup":
         return replace(self, preparation=self.preparation | changes)
 
+    def without(self, *names: str) -> "Setup":
+        return replace(self, preparation={name: v for name, v in self.preparation.items() if name not in names})
+
     def on(self, network: str, start: "Setup") -> "Setup":
         """With another network. The options of `start`, from the command line, stay with the network they were for."""
         data = start.preparation.get("data")

@@ -12,6 +12,7 @@ from app.sources.address import shown_address
 from app.sources.base import Source
 from app.sources.frames import frame_rate, read_frame
 
+RESOLUTIONS = ("640x480", "1280x720", "1920x1080")
 STALLED_AFTER = 1.2
 RETRY_AFTER = 0.4
 _CAMERA_API = {"darwin": cv2.CAP_AVFOUNDATION, "win32": cv2.CAP_DSHOW}.get(sys.platform, cv2.CAP_V4L2)
@@ -107,12 +108,18 @@ def ask_permission() -> None:
 class Camera(Live):
     """With no index, the first camera there is."""
 
-    def __init__(self, index: int | None = None, size: tuple[int, int] = (1280, 720)) -> None:
+    def __init__(
+        self, index: int | None = None, size: tuple[int, int] = (1280, 720), after: Source | None = None
+    ) -> None:
         super().__init__("the camera" if index is None else f"camera {index}")
         self.index = index
         self._size = size
+        self._before = after.thread if isinstance(after, Camera) else None
 
     def _open(self) -> cv2.VideoCapture:
+        if self._before is not None:  # It may still hold this very camera, at another resolution.
+            self._before.join(1)
+            self._before = None
         present = cameras()
         if self._latest is not None:
             # A camera that is plugged in again may get another number, and its old one may go to another camera.

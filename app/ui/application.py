@@ -28,6 +28,7 @@ def run(window: Window, recorder: Recorder | None = None) -> int:
         old_socket = signal.set_wakeup_fd(writer.fileno())
         handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
         window.closing.connect(lambda: QApplication.exit(0))
+        window.grab()  # Qt loads its fonts and its enums at the first paint: let that be before anybody waits for one.
         window.show()
         QApplication.exec()
         notifier.setEnabled(False)

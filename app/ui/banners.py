@@ -24,7 +24,7 @@ class _Banner(QFrame):
 
 
 class ErrorBanner(_Banner):
-    """The latest failure. One about a network goes away when another loads."""
+    """The latest failure. One about a network goes away when another loads, any other when a new source opens."""
 
     def __init__(self, state: State) -> None:
         self.retry, self.dismiss = QPushButton("Try again"), QPushButton("Dismiss")
@@ -32,6 +32,7 @@ class ErrorBanner(_Banner):
         self.setAccessibleName("Error")
         self._state = state
         self._setup: Setup | None = None
+        self._source: object = None
         self.retry.clicked.connect(self._retry)
         self.dismiss.clicked.connect(self.hide)
         state.changed.connect(self._follow)
@@ -40,6 +41,7 @@ class ErrorBanner(_Banner):
         pipeline, message = self._state.pipeline, sentence(str(failure.error))
         self._setup = failure.setup or (None if pipeline.loaded or pipeline.loading else pipeline.wanted)
         self.text.say(message if len(message) <= _LONGEST else message[:_LONGEST] + "…")
+        self._source = pipeline.source
         self.retry.setVisible(self._setup is not None)
         self.show()
 
@@ -48,8 +50,9 @@ class ErrorBanner(_Banner):
             self._state.use(self._setup)
 
     def _follow(self) -> None:
-        if self._setup is not None and self._state.pipeline.loading:
-            self._setup = None
+        pipeline = self._state.pipeline
+        if pipeline.loading if self._setup else pipeline.source is not self._source:
+            self._setup, self._source = None, pipeline.source
             self.hide()
 
 

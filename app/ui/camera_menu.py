@@ -8,8 +8,6 @@ from app.sources import live
 from app.ui.parts import TIMES, menu_text
 from app.ui.state import State
 
-RESOLUTIONS = ("640x480", "1280x720", "1920x1080")
-
 
 class CameraMenu(QMenu):
     """Filled as it opens, so that a camera plugged in a moment ago is there."""
@@ -30,7 +28,7 @@ class CameraMenu(QMenu):
         if not cameras:
             self.addAction("No camera found").setEnabled(False)
         self.addSeparator()
-        for resolution in RESOLUTIONS:
+        for resolution in live.RESOLUTIONS:
             action = self.addAction(resolution.replace("x", f" {TIMES} "))
             action.setCheckable(True)
             action.setChecked(resolution == self._state.settings.resolution)

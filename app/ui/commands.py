@@ -18,6 +18,7 @@ from app.ui.camera_menu import CameraMenu
 from app.ui.icons import icon
 from app.ui.parts import menu_text, present
 from app.ui.theme import THEMES
+from engine.networks import BUILT_IN
 
 if TYPE_CHECKING:
     from app.ui.window import Window
@@ -31,7 +32,7 @@ Drag with the right button, or with Shift: pan
 Click the strip, the table or the graph: select a node
 Right-click a node or a stage: replace it with a Dummy
 Left and Right: the previous or next picture or frame
-Space: freeze. F11: presenter view"""
+Space: freeze. N: next network. F11: presenter view"""
 
 
 class Commands(QObject):
@@ -113,10 +114,14 @@ class Commands(QObject):
         add, state, window = self._add, self._state, self._window
         self.open_network = add(menu, "&Open network…", partial(networks.open_network, state, window), "Ctrl+N")
         self.open_labels = add(menu, "Open &labels…", partial(networks.open_labels, state, window))
+        self.own_labels = add(menu, "Use its o&wn labels", partial(networks.forget_labels, state))
         self.preprocessing = add(
             menu, "Choose &preprocessing…", lambda: networks.ask_preprocessing(state, window, state.pipeline.wanted)
         )
         self.download = add(menu, "&Download all for offline use", partial(networks.download_all, state))
+        menu.addSeparator()
+        self.next_network = add(menu, "&Next network", partial(state.next_network, 1), "N")
+        self.previous_network = add(menu, "Pre&vious network", partial(state.next_network, -1), "Shift+N")
         menu.addSeparator()
         self.inspect = add(menu, "Show &feature maps", partial(window.show_panel, "Tensors"))
         self.dummy = add(menu, "&Replace with Dummy", state.replace_with_dummy, "Ctrl+D")
@@ -180,6 +185,8 @@ class Commands(QObject):
             self.paint_icons()
         self.dummy.setEnabled(bool(state.replaceable()))
         self.undo.setEnabled(bool(pipeline.wanted.dummies))
+        self.own_labels.setEnabled("labels" in pipeline.wanted.preparation)
+        self.preprocessing.setEnabled(pipeline.wanted.network not in BUILT_IN)
         self.tune.setEnabled(pipeline.wanted.target == "cl")
 
     def _fill_recent(self) -> None:

@@ -1,7 +1,5 @@
 """The user's own network: opening it, its labels, and the question of its preprocessing."""
 
-from dataclasses import replace
-
 from PySide6.QtWidgets import (
     QButtonGroup,
     QDialog,
@@ -48,6 +46,10 @@ def open_labels(state: State, parent: QWidget) -> None:
     present(choose_files(parent, "Open labels", QFileDialog.FileMode.ExistingFile, _LABEL_FILES, chosen))
 
 
+def forget_labels(state: State) -> None:
+    state.answer(state.pipeline.wanted.without("labels"))
+
+
 def download_all(state: State) -> None:
     def work(task: Task) -> None:
         for name in BUILT_IN:
@@ -58,8 +60,7 @@ def download_all(state: State) -> None:
 
 def ask_preprocessing(state: State, parent: QWidget, setup: Setup) -> None:
     """Tries each choice on the current picture first, while the present network goes on."""
-    kept = {name: value for name, value in setup.preparation.items() if name not in ("mean", "std", "bgr")}
-    setup = replace(setup.plain, preparation=kept)
+    setup = setup.plain.without("mean", "std", "bgr")
 
     def work(task: Task) -> Previews:
         child = task.child()

@@ -13,7 +13,7 @@ from app.ui.parts import CENTRE, RIGHT, lines, milliseconds, percent, rounded, s
 from app.ui.state import State
 from app.ui.theme import faded
 
-_PANEL = QColor(13, 15, 21, 208)
+_PANEL = QColor(13, 15, 21, 220)
 _WHITE, _GREY, _RED, _GREEN = "#ffffff", "#b4bccb", "#ff7b7b", "#5fd68a"
 _LATE = 2.0
 """Seconds by which a prediction may trail the picture and still count as live."""
@@ -102,6 +102,8 @@ class Overlay:
             return "Meaningless: Dummy in place", _RED
         if frame and result.steadied and frame.captured - result.frame.captured > _LATE:
             return f"{frame.captured - result.frame.captured:.0f} s behind", _RED
+        if self.presenting and self._state.pipeline.loading:  # The status bar is out of sight.
+            return f"Next: {self._state.pipeline.wanted.title}…", _GREY
         if result.unsure:
             return "Not sure", colours.WARNING
         return ("In the region" if result.request.region else result.loaded.setup.title), _GREY
@@ -113,7 +115,7 @@ class Overlay:
         unit, rows = self._unit, self.rows[: len(result.top)]
         box = QRectF(self.top_box)
         box.setBottom(rows[-1].bottom() + 0.6 * unit)
-        rounded(painter, box, _PANEL, 0.7 * unit)
+        _panel(painter, box, unit, faded(_WHITE, 28))
         heading, tone = self.verdict(result)
         line = QRectF(rows[0].left(), box.top() + 0.5 * unit, rows[0].width(), 1.5 * unit)
         painter.setFont(sized(font, 0.8 * unit, bold=True))
@@ -154,7 +156,7 @@ class Overlay:
         profile, source = state.profile, state.pipeline.source
         if profile is None:
             return
-        rounded(painter, self.strip_box, _PANEL, 0.7 * unit)
+        _panel(painter, self.strip_box, unit, faded(_WHITE, 28))
         times = profile.ms.clip(0)
         self._ends = (bar.left() + times.cumsum() * bar.width() / max(profile.total_ms, times.sum())).tolist()
         line = QRectF(bar.left(), self.strip_box.top() + 0.35 * unit, bar.width(), 1.6 * unit)
@@ -170,6 +172,8 @@ class Overlay:
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
         left, marked = round(bar.left()), set(chosen)
         top, height = round(bar.top()), round(bar.height())
+        rest = round(self._ends[-1])  # What is left of the bar is the overhead.
+        painter.fillRect(rest, top, round(bar.right()) - rest, height, faded(_WHITE, 36))
         for place, end in enumerate(map(round, self._ends)):
             if end > left:
                 fill = faded(colours.of_type(profile.steps[place].type), 255 if place in marked or not marked else 90)
@@ -187,8 +191,12 @@ class Overlay:
             flags = CENTRE.value | Qt.TextFlag.TextWrapAnywhere.value
         box = painter.boundingRect(room, flags, text).adjusted(-1, 0, 1, 0)
         box.moveCenter(self._area.center())
-        painter.setPen(QPen(faded(tone, 150), 1))
-        painter.setBrush(faded(_PANEL, 235))
-        painter.drawRoundedRect(box.adjusted(-1.4 * unit, -unit, 1.4 * unit, unit), 0.7 * unit, 0.7 * unit)
+        _panel(painter, box.adjusted(-1.4 * unit, -unit, 1.4 * unit, unit), unit, faded(tone, 150))
         painter.setPen(QColor(_WHITE))
         painter.drawText(box, flags, text)
+
+
+def _panel(painter: QPainter, box: QRectF, unit: float, edge: QColor) -> None:
+    painter.setPen(QPen(edge, 1))
+    painter.setBrush(_PANEL)
+    painter.drawRoundedRect(QRectF(box.toRect()).adjusted(0.5, 0.5, -0.5, -0.5), 0.7 * unit, 0.7 * unit)

@@ -92,7 +92,7 @@ def write(
 ) -> float:
     """One line, cut to fit. Returns its width."""
     metrics = painter.fontMetrics()
-    text = metrics.elidedText(printable(text[:300]), cut, int(box.width()) + 1)
+    text = metrics.elidedText(text if text.isprintable() else printable(text), cut, int(box.width()) + 1)
     painter.setPen(QColor(colour))
     painter.drawText(QRectF(box), align, text)
     return metrics.horizontalAdvance(text)

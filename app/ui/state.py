@@ -17,10 +17,11 @@ from app.settings import Settings
 from app.setup import Setup, network_name
 from app.sources.base import Source
 from app.sources.choice import choose_source
-from app.sources.live import Camera, ask_permission
+from app.sources.live import RESOLUTIONS, Camera, ask_permission
 from app.tasks import Task
 from engine.backends.base import Device
 from engine.errors import EngineError
+from engine.networks import BUILT_IN, is_downloaded
 from engine.profile import RunProfile
 
 T = TypeVar("T")
@@ -85,7 +86,8 @@ class State(QObject):
     def start_camera(self, index: int | None = None) -> None:
         width, _, height = self.settings.resolution.partition("x")
         ask_permission()
-        self.show(Camera(index, (int(width), int(height))) if (width + height).isdecimal() else Camera(index))
+        size = (int(width), int(height)) if self.settings.resolution in RESOLUTIONS else (1280, 720)
+        self.show(Camera(index, size, self.pipeline.source))
 
     def stop_camera(self) -> None:
         self.open(self._before_camera)
@@ -115,6 +117,13 @@ class State(QObject):
 
     def use_network(self, network: str) -> None:
         self.use(self.with_network(self.pipeline.wanted, network))
+
+    def next_network(self, by: int) -> None:
+        """Among those that need no download."""
+        wanted = self.pipeline.wanted.network
+        ready = [*(name for name in BUILT_IN if is_downloaded(name) or name == wanted), *sorted(self.settings.networks)]
+        if ready:
+            self.use_network(ready[(ready.index(wanted) + by) % len(ready) if wanted in ready else 0])
 
     def select(self, selection: Selection | None) -> None:
         if selection != self.selection:

@@ -39,6 +39,14 @@ QMainWindow::separator {{ background: {line}; width: 1px; height: 1px; }}
 QMenuBar {{ background: {window}; }}
 QMenuBar::item {{ padding: 4px 9px; background: transparent; border-radius: 4px; }}
 QMenuBar::item:selected {{ background: {chosen}; }}
+QMenu {{ background: {base}; border: 1px solid {line}; padding: 4px; }}
+QMenu::item {{ padding: 4px 22px 4px 10px; border-radius: 4px; }}
+QMenu::item:selected {{ background: {chosen}; }}
+QMenu::item:disabled {{ color: {faint}; }}
+QMenu::separator {{ height: 1px; background: {line}; margin: 4px 6px; }}
+QTreeView::item {{ padding: 3px 2px; }}
+QRadioButton::indicator {{ width: 12px; height: 12px; border: 2px solid {muted}; border-radius: 8px; }}
+QRadioButton::indicator:checked {{ background: {accent}; border-color: {text}; }}
 QToolBar {{ background: {window}; border: 0; border-bottom: 1px solid {line}; padding: 4px 6px; spacing: 4px; }}
 QToolBar::separator {{ background: {line}; width: 1px; margin: 5px 4px; }}
 QToolButton {{ border: 1px solid transparent; border-radius: 6px; padding: 4px 6px; }}
@@ -111,7 +119,8 @@ def apply_theme(window: QWidget, name: str) -> None:
     for role in (Role.Text, Role.WindowText, Role.ButtonText):
         palette.setColor(QPalette.ColorGroup.Disabled, role, faded(c.muted, 150))
     QApplication.setPalette(palette)
-    window.setStyleSheet(_SHEET.format(**c._asdict(), chevron=Path(__file__).with_name("chevron.svg").as_posix()))
+    chevron, faint = Path(__file__).with_name("chevron.svg").as_posix(), f"#96{c.muted[1:]}"
+    window.setStyleSheet(_SHEET.format(**c._asdict(), chevron=chevron, faint=faint))
 
 
 def colour(role: QPalette.ColorRole) -> QColor:

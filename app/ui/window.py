@@ -1,7 +1,7 @@
 """The main window: the parts, and where they go."""
 
 from PySide6.QtCore import QByteArray, Qt, Signal
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QIcon, QShowEvent
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QIcon, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabWidget, QWidget
 
 from app.pipeline import Change, Failure
@@ -142,7 +142,13 @@ class Window(QMainWindow):
 
     def showEvent(self, event: QShowEvent) -> None:
         if not (event.spontaneous() or self.state.settings.docks or self.presenting):
-            self.resizeDocks([self.docks["Nodes"]], [max(self.width() * 3 // 10, 360)], Qt.Orientation.Horizontal)
+            self.resizeDocks([self.docks["Nodes"]], [_panel_width(self.width())], Qt.Orientation.Horizontal)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """The panels grow with the window, unless the user has given them a width."""
+        usual = [d for d in self.docks.values() if d.isVisible() and d.width() == _panel_width(event.oldSize().width())]
+        if usual:
+            self.resizeDocks(usual, [_panel_width(self.width())] * len(usual), Qt.Orientation.Horizontal)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if event.mimeData().hasUrls() or event.mimeData().hasImage():
@@ -203,6 +209,10 @@ class Window(QMainWindow):
             networks.ask_preprocessing(self.state, self, failure.setup)
         else:
             self.error.tell(failure)
+
+
+def _panel_width(window: int) -> int:
+    return max(window * 3 // 10, 380)
 
 
 def _text(data: QByteArray) -> str:

@@ -43,7 +43,7 @@ class ComparePanel(Panel):
             self.table.setColumnWidth(section, width)
             if section:
                 self.table.headerItem().setTextAlignment(section, RIGHT)
-        self.table.sortByColumn(-1, Qt.SortOrder.AscendingOrder)
+        self.table.sortByColumn(0, Qt.SortOrder.AscendingOrder)
         self.table.setHeaderHidden(True)
         self.table.itemClicked.connect(self._select)
         first = row(Text("B"), other.network, 3, other.target, 2)
@@ -102,7 +102,7 @@ class ComparePanel(Panel):
         self.verdict.say(f"On {name}, {speed} {gap}")
         self.table.clear()
         self.table.setHeaderHidden(worst is None)
-        self.table.addTopLevelItems([_Item(node) for node in comparison.nodes])
+        self.table.addTopLevelItems([_Item(place, node) for place, node in enumerate(comparison.nodes)])
 
 
 def _gap(node: Difference) -> float:
@@ -110,18 +110,20 @@ def _gap(node: Difference) -> float:
 
 
 class _Item(QTreeWidgetItem):
-    def __init__(self, node: Difference) -> None:
+    """The names sort in running order."""
+
+    def __init__(self, place: int, node: Difference) -> None:
         gap = f"{node.relative:.1e}" if node.relative else "0"
         super().__init__([printable(node.name), f"{node.first_ms:.3f}", f"{node.second_ms:.3f}", gap])
         self.node = node
-        self.keys = node.name, node.first_ms, node.second_ms, _gap(node)
+        self.keys = place, node.first_ms, node.second_ms, _gap(node)
         self.setToolTip(0, tip(f"{node.name}\n{node.type}, largest absolute difference {node.largest:.3g}"))
         for section in (1, 2, 3):
             self.setTextAlignment(section, RIGHT)
 
     def __lt__(self, other: QTreeWidgetItem) -> bool:
         section = self.treeWidget().sortColumn()
-        return section >= 0 and isinstance(other, _Item) and self.keys[section:] < other.keys[section:]
+        return isinstance(other, _Item) and self.keys[section:] < other.keys[section:]
 
 
 class _Card(QFrame):

@@ -45,7 +45,7 @@ class NodeModel(QAbstractTableModel):
         step = row.step
         match column:
             case "Node":
-                return row.name or "(no stage)"
+                return row.name or "other"
             case "ms":
                 return f"{row.ms:.3f}"
             case "Share":

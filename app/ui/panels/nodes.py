@@ -28,6 +28,7 @@ class NodesPanel(Panel):
         self.grouped.setCheckable(True)
         self.grouped.setChecked(True)
         self.total = Text(muted=True)
+        self.total.setToolTip("Overhead is the frame's median less its nodes' medians. It grows on a busy processor.")
         self.table = self._make_table()
         self.table.addActions(node_actions)
         self._shown: Selection | None = None

@@ -97,7 +97,6 @@ def test_what_cannot_be_opened_gives_one_message_and_the_window_goes_on(start, r
         assert name in user.view.overlay.notice() and not user.error and user.pipeline.result is None
     user.drop(red, video)
     user.is_told("one video")
-    user.click(user.window.error.dismiss)
     user.drop(red)
     user.sees("red")
     assert not user.error

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from PySide6.QtCore import Qt
 
 from app.ui.networks import PreprocessingDialog
 from tests.app.colour_net import COLOURS, write_network
@@ -32,6 +33,15 @@ def test_threads_fast_math_and_network_change_while_the_stream_runs(start, strea
     assert user.settle().loaded.outline.labels[0] == "cat"
     user.choose(user.choosers.network, old.setup.network)
     user.sees("green")
+
+
+def test_a_key_goes_to_the_next_network_that_needs_no_download(start, red, hub, staged):
+    user = start(red)
+    user.state.settings.networks.append(staged.network)
+    user.press(Qt.Key.Key_N)
+    assert user.settle().loaded.setup == staged
+    user.press(Qt.Key.Key_N)
+    user.sees("red")
 
 
 def test_opencl_is_chosen_by_device_and_tuned_from_the_menu(start, stream, tmp_path):

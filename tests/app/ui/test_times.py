@@ -20,7 +20,8 @@ def test_the_table_adds_up_and_is_grouped_sorted_and_searched(start, red, staged
         places = [place for place, row in enumerate(model.rows) if (row.step is None) == stages]
         return [model.index(place, COLUMNS.index(column)).data() for place in places]
 
-    assert cells("Node", stages=True) == list(profile.stages()) and cells("Node") == [s.name for s in profile]
+    assert cells("Node", stages=True) == [name or "other" for name in profile.stages()]
+    assert cells("Node") == [s.name for s in profile]
     nodes, overhead, total = map(float, re.findall(r"-?\d+\.\d+", panel.total.text()))
     assert nodes + overhead == pytest.approx(total) and total == pytest.approx(profile.total_ms, abs=5e-4)
     for stages in (False, True):
@@ -96,6 +97,7 @@ def test_two_setups_are_compared_on_one_frame(start, stream, staged):
     first = user.wait(lambda: panel.comparison)
     assert user.pipeline.source.paused and [card.top[0][0].text() for card in panel.cards] == ["green", "green"]
     assert panel.table.topLevelItemCount() == len(first.nodes) > 3 and max(n.relative for n in first.nodes) < 0.01
+    assert panel.table.topLevelItem(0).text(0) == first.nodes[0].name
     panel.table.sortByColumn(1, Qt.SortOrder.DescendingOrder)
     slowest = max(first.nodes, key=lambda node: node.first_ms)
     user.click(panel.table.viewport(), panel.table.visualItemRect(panel.table.topLevelItem(0)).center())
