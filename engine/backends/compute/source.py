@@ -1,0 +1,136 @@
+"""The kernel language as the statements of a C-like language. A dialect spells types, memory and conversions."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from engine.kernels.language import INDEX, Builder, Instruction, Memory, Type, Value
+
+_OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "shl": "<<", "shr": ">>",
+}  # fmt: skip
+COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
+
+
+def is_float(kind: Type) -> bool:
+    return kind.element.startswith("float")
+
+
+class Renderer:
+    """Each instruction is one statement, so that no compiler may contract two of them into other arithmetic."""
+
+    def __init__(self, k: Builder) -> None:
+        self.k = k
+        self._factors: dict[int, int] = {}
+
+    def type(self, kind: Type) -> str:
+        raise NotImplementedError
+
+    def construct(self, kind: Type, parts: Sequence[str]) -> str:
+        """A cast of a scalar, or a vector of one scalar or of one for each lane."""
+        raise NotImplementedError
+
+    def number(self, element: str, number: float) -> str:
+        raise NotImplementedError
+
+    def swizzle(self, value: Value, lanes: Sequence[int]) -> str:
+        raise NotImplementedError
+
+    def compare(self, op: str, a: Value, b: Value) -> str:
+        raise NotImplementedError
+
+    def choose(self, condition: str, compared: Type, yes: Value, no: Value) -> str:
+        """`condition` has the lanes of `compared`."""
+        raise NotImplementedError
+
+    def load(self, kind: Type, memory: Memory, index: Value, offset: int) -> str:
+        raise NotImplementedError
+
+    def store(self, value: Value, memory: Memory, index: Value, offset: int) -> str:
+        raise NotImplementedError
+
+    def special(self, instruction: Instruction) -> str:
+        """The expression, or the statement, of an operation that the dialects do not share."""
+        raise NotImplementedError(instruction.op)
+
+    def name(self, value: Value) -> str:
+        if value.number is not None:
+            return f"v{value.number}"
+        element, lanes = value.type
+        with np.errstate(over="ignore"):
+            text = self.number(element, float(np.float32(value.offset)) if is_float(value.type) else int(value.offset))
+        return text if lanes == 1 and element in ("index", "float32") else self.construct(value.type, [text])
+
+    def memories(self) -> list[Memory]:
+        return list(dict.fromkeys(i.extra[0] for i in self.k.code if i.op in ("load", "store")))
+
+    def local_arrays(self) -> dict[Memory, int]:
+        """The count of elements in each."""
+        arrays = sorted(memory for memory in self.memories() if memory.space == "local")
+        ends = [*(memory.place for memory in arrays[1:]), self.k.sizes["local"]]
+        return {m: (end - m.place) // np.dtype(m.element).itemsize for m, end in zip(arrays, ends, strict=False)}
+
+    def factor(self, index: Value, offset: int = 0) -> int:
+        """A number that `index + offset` is known to be a multiple of."""
+        return math.gcd(int(index.offset) if index.number is None else self._factors.get(index.number, 1), offset)
+
+    def body(self) -> list[str]:
+        return [self._statement(instruction) for instruction in self.k.code]
+
+    def expression(self, instruction: Instruction, result: Value) -> str:
+        op, _, operands, extra = instruction
+        names = [self.name(operand) for operand in operands]
+        match op:
+            case "get" | "variable":
+                return names[0]
+            case "load":
+                return self.load(result.type, extra[0], operands[0], extra[1])
+            case "select":
+                return self.choose(names[0], Type("int32", operands[0].type.lanes), *operands[1:])
+            case "min" | "max":
+                a, b = operands  # A NaN in `a` is kept, which the built-in functions do not promise.
+                return self.choose(self.compare("lt", *((b, a) if op == "min" else (a, b))), a.type, b, a)
+            case "shuffle":
+                return self.swizzle(operands[0], extra)
+            case "spread" | "vector":
+                return self.construct(result.type, names)
+            case "fma":
+                return "{} * {} + {}".format(*names)
+            case "sqrt":
+                return f"sqrt({names[0]})"
+            case "div" | "rem" if result.type == INDEX:
+                unsigned = (self.construct(Type("uint32"), [name]) for name in names)
+                return self.construct(INDEX, [f" {_OPERATORS[op]} ".join(unsigned)])
+            case _ if op in COMPARISONS:
+                return self.compare(op, *operands)
+            case _ if op in _OPERATORS:
+                return f" {_OPERATORS[op]} ".join(names)
+        return self.special(instruction)
+
+    def _statement(self, instruction: Instruction) -> str:
+        op, result, operands, extra = instruction
+        if result is not None and result.type == INDEX:
+            self._learn(op, result, operands)
+        match op:
+            case "store":
+                return self.store(operands[1], extra[0], operands[0], extra[1])
+            case "set":
+                return f"{self.name(operands[0])} = {self.name(operands[1])};"
+            case "loop" if result is not None:
+                i, start, stop, step = map(self.name, (result, *operands))
+                return f"for ({self.type(INDEX)} {i} = {start}; {i} < {stop}; {i} += {step}) {{"
+            case "when":
+                return f"if ({self.name(operands[0])}) {{"
+            case "end":
+                return "}"
+        if result is None:
+            return self.special(instruction)
+        return f"{self.type(result.type)} {self.name(result)} = {self.expression(instruction, result)};"
+
+    def _learn(self, op: str, result: Value, operands: Sequence[Value]) -> None:
+        assert result.number is not None
+        if op == "mul":
+            self._factors[result.number] = math.prod(map(self.factor, operands))
+        elif op in ("add", "sub", "min", "max", "rem", "loop"):
+            self._factors[result.number] = math.gcd(*map(self.factor, operands[:: 2 if op == "loop" else 1]))

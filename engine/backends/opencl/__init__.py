@@ -1,0 +1,22 @@
+"""The OpenCL backend: the CPU's register tiles on a CPU device, and work-group schedules on any other."""
+
+from collections.abc import Collection
+
+from engine.backends.base import Device, Plan
+from engine.backends.compute import building, selfcheck
+from engine.backends.opencl import hardware
+from engine.backends.opencl.queue import OpenClDriver
+from engine.graph import Graph
+from engine.options import Options, Progress
+
+
+def devices() -> list[Device]:
+    return [found.device for found in hardware.find()]
+
+
+def build(graph: Graph, kept: Collection[str], options: Options, progress: Progress) -> Plan:
+    return building.build(OpenClDriver(options), graph, kept, options, progress)
+
+
+def answer_check(question: str) -> None:
+    selfcheck.answer(question, OpenClDriver, building.unchecked)

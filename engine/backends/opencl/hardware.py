@@ -1,0 +1,100 @@
+"""The OpenCL devices that are there, and what each is as a machine. The quirks of drivers are all here."""
+
+import os
+from functools import cache
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+
+from engine.backends.base import Device
+from engine.backends.cores import usable_cores
+from engine.errors import TargetError
+from engine.kernels.gpu.teams import Gpu
+from engine.kernels.machine import Machine
+
+SCHEDULES = "NODELENS_CL_SCHEDULES"
+"""The variable that forces the GPU schedules on any device: `gpu`, or `gpu-local` to stage in local memory too."""
+
+_NO_DRIVER = (
+    "no OpenCL device was found. Install your GPU's OpenCL driver, or PoCL for the processor "
+    "(on Debian and Ubuntu: sudo apt install pocl-opencl-icd)"
+)
+_WHEEL = "3.0-rc2"
+"""The version of the PoCL that pip brings."""
+
+
+class Found(NamedTuple):
+    device: Device
+    handle: Any
+
+
+@cache
+def _process() -> int:
+    """The process that started the drivers."""
+    return os.getpid()
+
+
+def find() -> list[Found]:
+    """GPUs first, then the system's CPU drivers, then pip's, and last the platforms that fail."""
+    if _process() != os.getpid():
+        raise TargetError("OpenCL cannot be used after a fork of a process that has used it: spawn the child instead")
+    # Else PoCL compiles each kernel twice: for its binary, and again at its first launch in each new cache.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    ranked: list[tuple[tuple[int, ...], str, str, str | None, Any]] = []
+    for platform in platforms:
+        name = "OpenCL"
+        try:
+            name = platform.name
+            ranked += [(_rank(d), d.name.strip(), _kind(d), _problem(d), d) for d in platform.get_devices()]
+        except cl.Error as error:
+            ranked.append(((9,), name, "", f"its driver fails ({error}): install it again", None))
+    ranked.sort(key=lambda entry: (entry[3] is not None, *entry[:2]))
+    found = [Found(Device("cl", index, *entry[1:4]), entry[4]) for index, entry in enumerate(ranked)]
+    return found or [Found(Device("cl", 0, "OpenCL", "", _NO_DRIVER), None)]
+
+
+def _kind(handle: Any) -> str:
+    return "GPU" if handle.type & cl.device_type.GPU else "CPU" if handle.type & cl.device_type.CPU else "accelerator"
+
+
+def _has_vectors(handle: Any) -> bool:
+    """Mesa's llvmpipe is a CPU that works as a GPU does, with a work-item in each lane."""
+    return _kind(handle) == "CPU" and handle.native_vector_width_float >= 4
+
+
+def _rank(handle: Any) -> tuple[int, ...]:
+    if _kind(handle) != "CPU":
+        return int(_kind(handle) != "GPU"), bool(handle.host_unified_memory)
+    return 2, not _has_vectors(handle), handle.driver_version == _WHEEL
+
+
+def _problem(handle: Any) -> str | None:
+    if not (handle.available and handle.compiler_available):
+        return "its driver says that it is not available, or has no compiler"
+    return None if handle.endian_little else "it is big-endian"
+
+
+def identity(handle: Any) -> str:
+    return f"{handle.name.strip()} | {handle.version.strip()} | {handle.driver_version.strip()}"
+
+
+def machine(handle: Any, threads: int | None, fast_math: bool) -> Machine:
+    if (forced := os.environ.get(SCHEDULES, "")) not in ("", "gpu", "gpu-local"):
+        raise TargetError(f"{SCHEDULES} must be gpu or gpu-local, not {forced!r}")
+    if forced or not _has_vectors(handle):
+        largest = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
+        half = fast_math and "cl_khr_fp16" in handle.extensions.split()
+        return Gpu(
+            4, 64, handle.max_compute_units, narrow="float16" if half else None, gpu=True, largest_team=largest,
+            local_bytes=handle.local_mem_size,
+            fast_local=forced == "gpu-local" or handle.local_mem_type == cl.device_local_mem_type.LOCAL,
+        )  # fmt: skip
+    cores, lanes = usable_cores(), min(handle.native_vector_width_float, 16)
+    arm = any(word in handle.version for word in ("aarch64", "arm64"))
+    caches = dict(zip(("near_cache", "own_cache"), cores.caches, strict=False))
+    workers = threads or min(handle.max_compute_units, cores.threads)
+    return Machine(lanes, 32 if arm or lanes == 16 else 16, workers, by_element=arm, **caches)  # type: ignore[arg-type]

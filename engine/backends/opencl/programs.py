@@ -1,0 +1,77 @@
+"""Building and caching programs.
+
+A driver takes about a second over any program, however small, so the kernels that the cache lacks are built in
+bundles. Each kernel's entry names its bundle: a new tap or a Dummy builds only the kernels that it changes.
+"""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+
+from engine.backends.opencl.render import PRELUDE, render
+from engine.cache import Cache
+from engine.kernels.base import Kernel
+from engine.options import Progress
+from engine.weights import digest
+
+_BUNDLE = 32
+
+
+class Built(NamedTuple):
+    program: Any
+    scratch: int
+
+
+def build_all(
+    context: Any, identity: str, kernels: Mapping[str, Kernel], store: Cache | None, progress: Progress
+) -> dict[str, Built]:
+    """By name. With no `store`, nothing is kept."""
+    built = _cached(context, identity, kernels, store) if store else {}
+    missing = [name for name in kernels if name not in built]
+    for first in range(0, len(missing), _BUNDLE):
+        sources, scratch = [PRELUDE], {}
+        for done, name in enumerate(missing[first : first + _BUNDLE], first):
+            progress("Compiling", done, len(missing))
+            code = kernels[name].build()
+            sources.append(render(kernels[name], code, name))
+            scratch[name] = code.sizes["scratch"]
+        program = _build(context, "".join(sources))
+        built |= {name: Built(program, size) for name, size in scratch.items()}
+        if store:
+            bundle = digest(*scratch)
+            store.put((identity, bundle), bytes(program.get_info(cl.program_info.BINARIES)[0]))
+            for name, size in scratch.items():
+                store.put((identity, name), json.dumps([bundle, size]).encode())
+    return built
+
+
+def _cached(context: Any, identity: str, kernels: Mapping[str, Kernel], store: Cache) -> dict[str, Built]:
+    built = {}
+    programs: dict[str, Any] = {}
+    for name in kernels:
+        if (entry := store.get((identity, name))) is not None:
+            bundle, scratch = json.loads(entry.tobytes())
+            if bundle not in programs:
+                programs[bundle] = None
+                if (binary := store.get((identity, bundle))) is not None:
+                    with suppress(cl.Error):
+                        programs[bundle] = _build(context, context.devices, [binary.tobytes()])
+            if programs[bundle] is not None:
+                built[name] = Built(programs[bundle], scratch)
+    return built
+
+
+def _build(context: Any, *content: Any) -> Any:
+    """Without `cl.Program`, which keeps a cache of its own and turns each remark of a compiler into a warning."""
+    program: Any = cl._cl._Program(context, *content)
+    (device,) = context.devices
+    exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    try:
+        program._build(options=b"-w" + b" -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact), devices=None)
+    except cl.Error as error:
+        error.add_note(program.get_build_info(device, cl.program_build_info.LOG)[:2000])
+        raise
+    return program

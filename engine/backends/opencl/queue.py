@@ -1,0 +1,143 @@
+"""The OpenCL driver: buffers, launches and their events."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from engine.backends.compute.driver import CrowdedError, Place, Transfer, choose_device
+from engine.backends.opencl import hardware, programs
+from engine.cache import Cache
+from engine.errors import TargetError
+from engine.kernels.base import Kernel
+from engine.kernels.gpu.teams import Teamwork
+from engine.kernels.machine import round_up
+from engine.options import Options, Progress
+from engine.tensor import Array
+from engine.weights import digest
+
+_QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
+_stamp: Any = cl.Event.get_profiling_info
+_PAUSE_S = 0.03
+
+
+class Launch(NamedTuple):
+    function: Any
+    items: tuple[int]
+    members: tuple[int]
+    scratch: Any
+
+
+@cache
+def _context(handle: Any) -> Any:
+    """One for each device, for as long as the process lives: a driver takes long to make one."""
+    return cl.Context([handle])
+
+
+class OpenClDriver:
+    def __init__(self, options: Options) -> None:
+        found = hardware.find()
+        self.device = choose_device([entry.device for entry in found], options.device)
+        self.tick = 1.0
+        with self._guard():
+            handle = self._handle = found[self.device.index].handle
+            self.identity = hardware.identity(handle)
+            self.machine = hardware.machine(handle, options.threads, options.fast_math)
+            # Offsets and a GPU's indices have 32 bits.
+            self.largest_block = min(handle.max_mem_alloc_size, 2**31 - 1)
+            self._context = _context(handle)
+            self._queue = cl.CommandQueue(self._context, handle, cl.command_queue_properties.PROFILING_ENABLE)
+
+    def allocate(self, size: int) -> Any:
+        with self._guard():
+            return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+
+    def load(self, kernels: Sequence[Kernel], store: Cache | None, progress: Progress) -> list[Launch]:
+        names = [f"k{digest(kernel.identity)}" for kernel in kernels]
+        launches = []
+        with self._guard():
+            distinct = dict(zip(names, kernels, strict=True))
+            built = programs.build_all(self._context, self.identity, distinct, store, progress)
+            stride = round_up(max((entry.scratch for entry in built.values()), default=0) + 1, 4096)
+            scratch = None if self.machine.gpu else self.allocate(stride * self.machine.workers)
+            for name, kernel in zip(names, kernels, strict=True):
+                function = cl.Kernel(built[name].program, name)
+                if isinstance(kernel, Teamwork):
+                    most = function.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)
+                    if kernel.members > most:
+                        raise CrowdedError(most)
+                    launches.append(Launch(function, (kernel.tasks,), (kernel.members,), None))
+                else:
+                    _point(function, len(kernel.arguments), Place(scratch, stride))
+                    launches.append(Launch(function, (min(kernel.tasks, self.machine.workers),), (1,), scratch))
+        return launches
+
+    def bind(self, launch: Launch, places: Sequence[Place]) -> None:
+        with self._guard():
+            for number, place in enumerate(places):
+                _point(launch.function, number, place)
+
+    def run(self, uploads: Sequence[Transfer], launches: Sequence[Launch], downloads: Sequence[Transfer]) -> Array:
+        queue, enqueue, stamps = self._queue, cl.enqueue_nd_range_kernel, [time.perf_counter_ns()]
+        with self._guard():
+            try:
+                # An event keeps its array alive, and waits for the copy when it is dropped.
+                sent = [cl._cl._enqueue_write_buffer(queue, b, x, at, None, False) for (b, at), x in uploads]
+                if self.tick:
+                    events = [enqueue(queue, function, items, members) for function, items, members, _ in launches]
+                else:
+                    stamps.append(self._wait())
+                    for function, items, members, _ in launches:
+                        enqueue(queue, function, items, members)
+                        stamps.append(self._wait())
+                sent += [cl._cl._enqueue_read_buffer(queue, b, x, at, None, False) for (b, at), x in downloads]
+            finally:
+                queue.finish()
+            if not self.tick:
+                return np.diff(stamps) / 1e6
+            if not events:
+                return np.zeros(1)
+            # A kernel's time runs from the end of the one before, so that what a launch costs is in some row.
+            stamps = [
+                _stamp((sent if uploads else events)[0], _QUEUED),
+                _stamp(events[0], _START),
+            ]
+            stamps += [_stamp(event, _END) for event in events]
+        return np.maximum(np.diff(stamps), 0) * (self.tick / 1e6)
+
+    def measure_tick(self) -> float:
+        """Apple silicon has been reported to count in other units, and some drivers do not count at all."""
+        block, word, stamps, walls = self.allocate(4), np.zeros(1, np.int32), [], []
+        with self._guard():
+            for pause in (0, 0, _PAUSE_S):
+                time.sleep(pause)
+                walls.append(time.perf_counter_ns())
+                event = cl._cl._enqueue_write_buffer(self._queue, block, word)
+                walls.append(self._wait())
+                stamps.append(_stamp(event, _END))
+        ticks, least, most = stamps[-1] - stamps[-2], walls[-2] - walls[-3], walls[-1] - walls[-4]
+        return 0.0 if ticks <= 1 else 1.0 if 0.9 * least < ticks < 1.1 * most else (least + most) / 2 / ticks
+
+    def close(self) -> None:
+        """Buffers and programs are freed with their last reference."""
+
+    def _wait(self) -> int:
+        self._queue.finish()
+        return time.perf_counter_ns()
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except cl.Error as error:
+            said = "\n".join([str(error), *getattr(error, "__notes__", ())]).strip()
+            raise TargetError(f"the OpenCL driver of {self.device.name} failed: {said}") from error
+
+
+def _point(function: Any, number: int, place: Place) -> None:
+    function.set_arg(2 * number, place.block)
+    function.set_arg(2 * number + 1, np.uint32(place.offset))

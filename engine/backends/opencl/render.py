@@ -1,0 +1,168 @@
+"""The kernel language as OpenCL C 1.2."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from engine.backends.compute.source import COMPARISONS, Renderer
+from engine.kernels.base import Kernel
+from engine.kernels.gpu.teams import Teamwork
+from engine.kernels.language import INDEX, Builder, Instruction, Memory, Type, Value
+
+_SCALARS = {
+    "float32": "float", "float16": "half", "bool": "int", "int32": "int", "uint32": "uint",
+    "int16": "short", "uint16": "ushort", "int8": "char", "uint8": "uchar",
+}  # fmt: skip
+_FUNCTIONS = {"abs": "fabs", "rint": "rint"}
+_IDS = {"team": "get_group_id(0)", "member": "get_local_id(0)"}
+_KERNEL = "__kernel __attribute__((reqd_work_group_size({members}, 1, 1))) void {name}({parameters}) {{"
+_SCRATCH = "__global uchar* restrict scratch"
+
+# A packed struct is a vector at any address, and one instruction on a CPU, where vloadn is a call to be optimised.
+PRELUDE = """
+#ifdef cl_khr_fp16
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#endif
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define FETCH(address, level) __builtin_prefetch((const void*)(size_t)(address), 0, level)
+#define WORKER __attribute__((noinline, min_vector_width(512)))
+#else
+#define WORKER
+#define FETCH(address, level)
+#endif
+""" + "".join(
+    f"typedef struct __attribute__((packed)) {{ {scalar}{lanes} v; }} loose_{scalar}{lanes};\n"
+    for scalar in sorted({*_SCALARS.values()} - {"half"})
+    for lanes in (2, 4, 8, 16)
+)
+
+
+def render(kernel: Kernel, k: Builder, name: str) -> str:
+    """A kernel function that takes a buffer and an offset in bytes for each argument.
+
+    On a CPU each work-item is a worker, which has a range of the tasks and its own part of a last buffer, the scratch.
+    """
+    return _OpenClRenderer(k, isinstance(kernel, Teamwork)).function(kernel, name)
+
+
+class _OpenClRenderer(Renderer):
+    def __init__(self, k: Builder, gpu: bool) -> None:
+        super().__init__(k)
+        self._gpu = gpu
+
+    def function(self, kernel: Kernel, name: str) -> str:
+        written = {i.extra[0].place for i in self.k.code if i.op == "store" and i.extra[0].space == "argument"}
+        spaces = [f"__global{'' if i in written else ' const'}" for i in range(len(self.k.arguments))]
+        parameters = [f"{space} uchar* restrict b{i}, uint o{i}" for i, space in enumerate(spaces)]
+        lines = [
+            f"__local {_SCALARS[memory.element]} {_array(memory)}[{count}] __attribute__((aligned(16)));"
+            for memory, count in self.local_arrays().items()
+        ]
+        for memory in self.memories():
+            if memory.space != "local":
+                own, place = memory.space == "scratch", memory.place
+                pointer = f"{'__global' if own else spaces[place]} {_SCALARS[memory.element]}*"
+                start = f"scratch + {place}" if own else f"b{place} + o{place}"
+                lines.append(f"{pointer} {_array(memory)} = ({pointer})({start});")
+        listed = ", ".join(parameters)
+        if isinstance(kernel, Teamwork):
+            head = _KERNEL.format(members=kernel.members, name=name, parameters=listed)
+            return "\n".join([head, "int task = get_global_id(0);", *lines, *self.body(), "}", ""])
+        tasks, workers = kernel.tasks, min(kernel.tasks, kernel.machine.workers)
+        arguments = ", ".join(f"b{i}, o{i}" for i in range(len(spaces)))
+        # Kept out of line, the work is spared the passes with which a driver builds its loops over work-items.
+        return "\n".join([
+            f"WORKER void w{name}({listed}, {_SCRATCH}, long first, long stop) {{",
+            *lines, "for (long memo = -1, task = first; task < stop; task++) {", *self.body(), "}", "}",
+            _KERNEL.format(members=1, name=name, parameters=f"{listed}, {_SCRATCH}, uint stride"),
+            "long i = get_global_id(0);",
+            f"w{name}({arguments}, scratch + i * stride, i * {tasks} / {workers}, (i + 1) * {tasks} / {workers});",
+            "}", "",
+        ])  # fmt: skip
+
+    def type(self, kind: Type) -> str:
+        scalar = _SCALARS.get(kind.element) or ("int" if self._gpu else "long")
+        return scalar if kind.lanes == 1 else f"{scalar}{kind.lanes}"
+
+    def construct(self, kind: Type, parts: Sequence[str]) -> str:
+        # In a vector, true has every bit set.
+        sign = "-" if kind.element == "bool" and kind.lanes > 1 else ""
+        return f"({self.type(kind)})({', '.join(sign + part for part in parts)})"
+
+    def number(self, element: str, number: float) -> str:
+        if not element.startswith("float"):
+            return str(number) if 0 <= number < 2**31 else f"({number}{'L' * (abs(number) >= 2**31)})"
+        text = "NAN" if math.isnan(number) else "INFINITY" if math.isinf(number) else f"{abs(number).hex()}f"
+        text = f"(-{text})" if math.copysign(1, number) < 0 else text
+        return text if element == "float32" else f"(half){text}"
+
+    def swizzle(self, value: Value, lanes: Sequence[int]) -> str:
+        return f"({self.name(value)}).s{''.join(f'{lane:x}' for lane in lanes)}"
+
+    def compare(self, op: str, a: Value, b: Value) -> str:
+        return f"({self.name(a)} {COMPARISONS[op]} {self.name(b)})"
+
+    def choose(self, condition: str, compared: Type, yes: Value, no: Value) -> str:
+        return f"{self._mask(condition, compared, yes.type)} ? {self.name(yes)} : {self.name(no)}"
+
+    def load(self, kind: Type, memory: Memory, index: Value, offset: int) -> str:
+        if place := self._place(kind, memory, index, offset, "const "):
+            return place
+        return f"vload{kind.lanes}(0, {self._address(memory, index, offset)})"
+
+    def store(self, value: Value, memory: Memory, index: Value, offset: int) -> str:
+        if place := self._place(value.type, memory, index, offset):
+            return f"{place} = {self.name(value)};"
+        return f"vstore{value.type.lanes}({self.name(value)}, 0, {self._address(memory, index, offset)});"
+
+    def expression(self, instruction: Instruction, result: Value) -> str:
+        text = super().expression(instruction, result)
+        return self._mask(text, instruction.operands[0].type, result.type) if instruction.op in COMPARISONS else text
+
+    def special(self, instruction: Instruction) -> str:
+        op, result, operands, extra = instruction
+        x = self.name(operands[0]) if operands else ""
+        match op:
+            case "task":
+                return "task"
+            case "barrier":
+                return "barrier(CLK_LOCAL_MEM_FENCE);"
+            case "changed":
+                return f"memo != {x}; memo = {x}"
+            case "prefetch" | "prefetch_near":
+                return f"FETCH({self._address(extra[0], operands[0], extra[1])}, {2 if op == 'prefetch' else 3});"
+            case "bitcast" if result is not None:
+                return f"as_{self.type(result.type)}({x})"
+            case "convert" if result is not None:
+                scalar = result.type.lanes == 1
+                return self.construct(result.type, [x]) if scalar else f"convert_{self.type(result.type)}({x})"
+        return f"{_FUNCTIONS[op]}({x})" if op in _FUNCTIONS else _IDS[op]
+
+    def _mask(self, condition: str, source: Type, target: Type) -> str:
+        """A vector's condition has lanes as wide as those that it came from, and needs those that it chooses."""
+        if source.lanes == 1 or _bits(source) == _bits(target):
+            return condition
+        return f"convert_{self.type(Type(f'int{_bits(target)}', target.lanes))}({condition})"
+
+    def _address(self, memory: Memory, index: Value, offset: int) -> str:
+        return f"{_array(memory)} + ({self.name(index)} + {self.name(self.k.value(offset, INDEX))})"
+
+    def _place(self, kind: Type, memory: Memory, index: Value, offset: int, qualifier: str = "") -> str | None:
+        """A GPU moves a vector at once only where it is known to be aligned."""
+        address = self._address(memory, index, offset)
+        space = f"__{'local' if memory.space == 'local' else 'global'} {qualifier}"
+        if kind.lanes == 1:
+            return f"*({address})"
+        if not self._gpu:
+            return f"(({space}loose_{self.type(kind)}*)({address}))->v"
+        aligned = self.factor(index, offset) % kind.lanes == 0
+        return f"*({space}{self.type(kind)}*)({address})" if aligned else None
+
+
+def _bits(kind: Type) -> int:
+    return 32 if kind.element == "bool" else 8 * np.dtype(kind.element).itemsize
+
+
+def _array(memory: Memory) -> str:
+    return f"{memory.space[0]}{memory.place}_{_SCALARS[memory.element]}"
