@@ -16,7 +16,7 @@ import onnx
 from PIL import Image
 
 import engine
-from engine.backends.cpu.cores import usable_cores
+from engine.backends.cores import usable_cores
 from engine.networks import BUILT_IN
 from tests.benchmarks.peers import PEERS, race
 

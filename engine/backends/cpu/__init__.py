@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from engine.backends.base import Device
-from engine.backends.cpu.cores import usable_cores
+from engine.backends.cores import usable_cores
 from engine.backends.cpu.isa import available, choose
 from engine.backends.cpu.plan import CpuPlan, describe
 from engine.graph import Graph

@@ -10,8 +10,8 @@ from time import perf_counter
 import numpy as np
 
 from engine.backends.constants import fill_constant, place_constants
+from engine.backends.cores import usable_cores
 from engine.backends.cpu import compiler, runner
-from engine.backends.cpu.cores import usable_cores
 from engine.backends.cpu.crew import Crew
 from engine.backends.cpu.isa import Isa
 from engine.backends.cpu.memory import address, allocate

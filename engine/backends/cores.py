@@ -1,10 +1,10 @@
 """The cores that are worth using, and their caches."""
 
-import math
 import os
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +27,11 @@ def _read(path: Path) -> str:
         return ""
 
 
+def _number(text: str) -> int:
+    """0 for `max`, `-1` and all else that sets no figure."""
+    return int(text) if text.isdecimal() else 0
+
+
 def usable_cores() -> Cores:
     if sys.platform == "linux":
         return linux_cores(os.sched_getaffinity(0), Path("/"))
@@ -40,18 +45,18 @@ def usable_cores() -> Cores:
 def linux_cores(allowed: set[int], root: Path) -> Cores:
     """One thread for each big, physical core that the affinity and the container's quota allow."""
     folders = {cpu: root / f"sys/devices/system/cpu/cpu{cpu}" for cpu in sorted(allowed)}
-    capacities = {cpu: int(_read(folder / "cpu_capacity") or 1024) for cpu, folder in folders.items()}
-    # Of three sizes of core, the middle one is big too; of two, little ones have under two thirds of the capacity.
-    least = min(capacities.values())
-    big = [cpu for cpu in folders if capacities[cpu] > least or 3 * least > 2 * max(capacities.values())]
+    capacities = {cpu: _number(_read(folder / "cpu_capacity")) or 1024 for cpu, folder in folders.items()}
+    # A little core has under two thirds of the capacity of the biggest. Of three sizes, the middle one is big too.
+    least, most = min(capacities.values()), max(capacities.values())
+    big = [cpu for cpu, capacity in capacities.items() if capacity > min(1.25 * least, 2 / 3 * most)]
     physical = {_read(folders[cpu] / "topology/thread_siblings_list") or str(cpu) for cpu in big}
     sizes = {
         _read(index / "level"): _read(index / "size")
         for index in (folders[big[0]] / "cache").glob("index*")
         if _read(index / "type") != "Instruction"
     }
-    known = [sizes.get(level, "") for level in "12"]
-    caches = tuple(1024 * int(size[:-1]) for size in known) if all(size.endswith("K") for size in known) else ()
+    known = tuple(1024 * _number(sizes.get(level, "").removesuffix("K")) for level in "12")
+    caches = known if all(known) else ()
     count = min(len(physical), _quota(root), _MOST_BY_DEFAULT)
     return Cores(count, frozenset(big) if len(big) < len(allowed) else None, caches)
 
@@ -60,10 +65,13 @@ def _quota(root: Path) -> int:
     """Whole cores that the process's control groups allow, of version 1 or 2."""
     mount, limits = root / "sys/fs/cgroup", [_MOST_BY_DEFAULT]
     for line in _read(root / "proc/self/cgroup").splitlines() or ["0::/"]:
-        own = Path(line.split(":", 2)[-1].lstrip("/"))
-        for group in (own, *own.parents):
-            old = (_read(mount / "cpu" / group / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
-            fields = _read(mount / group / "cpu.max").split() or list(old)
-            if all(field.isdigit() for field in fields):
-                limits.append(max(1, math.floor(int(fields[0]) / int(fields[1]))))
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        own = Path(path.lstrip("/"))
+        for top, group in product({controllers, "cpu"}, (own, *own.parents)):
+            old = [_read(mount / top / group / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
+            match [_number(field) for field in _read(mount / top / group / "cpu.max").split() or old]:
+                case [quota, period] if quota and period:
+                    limits.append(max(1, quota // period))
     return min(limits)
