@@ -1,0 +1,121 @@
+"""Ways to run the CPU backend that show faults: any instruction set, any schedule, and guard pages."""
+
+import ctypes
+import mmap
+from contextlib import contextmanager
+from dataclasses import replace
+from random import Random
+
+import llvmlite.binding as llvm
+import numpy as np
+from pytest import MonkeyPatch
+
+from engine.backends import cpu
+from engine.backends.cpu import isa, plan
+from engine.backends.cpu.memory import address
+from engine.backends.cpu.render import MEMO_BYTES
+from engine.kernels import schedules
+
+
+def _runnable():
+    found = {each.name + " VNNI" * (each.dot == "vpdpwssd"): each for each in isa.available()}
+    if "AVX-512 VNNI" in found:
+        found["AVX-512"] = isa.AVX512
+    if "AVX2" in found and llvm.get_host_cpu_features().get("avxvnni"):
+        found["AVX2 VNNI"] = isa.with_vnni(isa.AVX2)
+    # LLVM legalises another processor's vectors and tiles for this one.
+    host = isa.AVX2 if {"AVX2", "AVX2 VNNI"} & found.keys() else isa.available()[0]
+    for name, other in (("AVX-512 tiles", isa.with_vnni(isa.AVX512)), ("NEON tiles", isa.NEON_FP16)):
+        found[name] = replace(host, name=name, machine=other.machine)
+    return found
+
+
+RUNNABLE = _runnable()
+"""By name: every instruction set of this processor, and the schedules of others."""
+
+
+@contextmanager
+def instruction_set(name):
+    with MonkeyPatch.context() as patch:
+        patch.setattr(cpu, "choose", lambda device: RUNNABLE[name])
+        yield
+
+
+@contextmanager
+def schedule(pick):
+    """Each layer takes the one of its choices that `pick` returns, whatever the cost model thinks."""
+    with MonkeyPatch.context() as patch:
+        for name in ("convolution_choices", "window_choices"):
+            every = getattr(schedules, name)
+            patch.setattr(schedules, name, lambda *layer, every=every: [pick(list(every(*layer)))])
+        yield
+
+
+def random_schedule(seed):
+    return schedule(Random(seed).choice)
+
+
+def guarded(values, side, *, writable=False):
+    """A dense copy with a page that cannot be touched right `before` or right `after` it."""
+    page = mmap.PAGESIZE
+    inner = -(-values.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    start = page if side == "before" else page + inner - values.nbytes
+    copy = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    protect = ctypes.CDLL(None).mprotect
+    protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    assert protect(address(memory), len(memory), 0) == 0
+    assert protect(address(memory) + page, inner, mmap.PROT_READ | mmap.PROT_WRITE * writable) == 0
+    return copy
+
+
+def _poisoned(size, side):
+    """NaN in every floating type, so that a value which nobody wrote shows in the answer."""
+    return guarded(np.full(size, 0xFF, np.uint8), side, writable=True)
+
+
+@contextmanager
+def guard_pages(side):
+    """Plans made and run inside have a guard page on that side of each buffer, and constants that are read-only.
+
+    One thread runs each kernel's tasks in a shuffled order, with just the scratch that the kernel asked for.
+    """
+    bind, point, programs = plan.bind_memory, plan.CpuPlan._point, []
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+
+    def bind_apart(program, *rest):
+        programs.append(program)
+        return {
+            storage: _poisoned(storage.size, side) if storage.weight is None else guarded(memory, side)
+            for storage, memory in bind(program, *rest).items()
+        }
+
+    def point_at_a_copy(self, storage, array):
+        if not storage.size:
+            written = any(cutter.between.storage is storage for _, cutter in self._program.cutters)
+            array = vars(self).setdefault("copies", {})[storage] = guarded(array, side, writable=written)
+        point(self, storage, array)
+
+    class Solo:
+        def __init__(self, library, table, *rest, **keywords):
+            self.kernels, self.table, self.owned = programs.pop().kernels, table, (library, rest, keywords)
+            self.scratch = [MEMO_BYTES + kernel.build().sizes["scratch"] for kernel in self.kernels]
+
+        def run(self, first):
+            for step in range(first, len(self.kernels)):
+                function, scratch = signature(int(self.table[step, 0])), _poisoned(self.scratch[step], side)
+                for task in np.random.default_rng(step).permutation(self.kernels[step].tasks).tolist():
+                    function(int(self.table[step, 1]), address(scratch), task)
+            return np.zeros(len(self.kernels) - first)
+
+        def ring(self):
+            pass
+
+        close = ring
+
+    with MonkeyPatch.context() as patch:
+        patch.setattr(plan, "bind_memory", bind_apart)
+        patch.setattr(plan, "Crew", Solo)
+        patch.setattr(plan.CpuPlan, "_point", point_at_a_copy)
+        yield

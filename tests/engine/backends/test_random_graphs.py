@@ -1,0 +1,96 @@
+"""Random graphs against the reference. A fault that touches a guard page ends the process: `-v` shows its seed."""
+
+import itertools
+from random import Random
+
+import numpy as np
+import pytest
+
+from engine import Options, Session, Stream, nodes, tensor
+from engine.kernels.language import ALIGNMENT
+from tests.cpu_harness import RUNNABLE, guard_pages, guarded, instruction_set, random_schedule
+from tests.random_graphs import RandomGraph
+from tests.targets import TARGETS
+
+
+def seeds(quick, long):
+    return [pytest.param(seed, marks=() if seed < quick else pytest.mark.slow) for seed in range(long)]
+
+
+def test_the_graphs_have_every_kind_of_node():
+    kinds = {type(node.op).__name__ for seed in range(150) for node in RandomGraph(seed).graph}
+    assert set(nodes.__all__) - kinds == {"Op", "Framing", "Identity"}
+
+
+def check_lifetimes(program):
+    """No two tensors that are wanted at the same time share a byte."""
+    offsets, size = program.arena(ALIGNMENT)
+    uses = {storage: [] for storage in offsets}
+    fed = [view.storage for name, view in program.feeds.items() if name not in program.shortcuts]
+    moments = [fed, *(kernel.arguments for kernel in program.kernels), [v.storage for v, _ in program.kept.values()]]
+    for moment, storages in enumerate(moments):
+        for storage in uses.keys() & storages:
+            uses[storage].append(moment)
+    assert all(offset % ALIGNMENT == 0 and offset + storage.size <= size for storage, offset in offsets.items())
+    for a, b in itertools.combinations(offsets, 2):
+        if uses[a][0] <= uses[b][-1] and uses[b][0] <= uses[a][-1]:
+            assert offsets[a] + a.size <= offsets[b] or offsets[b] + b.size <= offsets[a]
+
+
+def check_twice(case, session):
+    """A first pass on other values leaves the arena and the scratch dirty."""
+    session.compute({name: np.array(np.flip(x)) for name, x in case.feeds.items()})
+    case.verify(session)
+    if name := case.graph.preprocessed():
+        feeds = {key: x for key, x in case.feeds.items() if key != "picture"}
+        case.verify(session, {**feeds, name: case.values[name]})
+
+
+@pytest.mark.parametrize("seed", seeds(60, 1500))
+def test_cpu(seed):
+    case, dice = RandomGraph(seed), Random(f"set-up {seed}")
+    options = Options("cpu", threads=dice.choice([1, 2, 2, 3, 4, 7]), fast_math=dice.random() < 0.4)
+    with instruction_set(dice.choice(sorted(RUNNABLE))):
+        for side in ("after", "before"):
+            with random_schedule(seed), guard_pages(side), Session(case.graph, options, taps=case.taps) as session:
+                case.verify(session, {name: guarded(x, side) for name, x in case.feeds.items()})
+        with random_schedule(seed), Session(case.graph, options, taps=case.taps) as session:
+            check_lifetimes(session._plan._program)
+            check_twice(case, session)
+
+
+@pytest.mark.parametrize("seed", seeds(10, 300))
+@pytest.mark.parametrize("target", TARGETS)
+def test_as_shipped(target, seed):
+    """With the target's own schedules and memory."""
+    case = RandomGraph(10_000 + seed)
+    with Session(case.graph, Options(target), taps=case.taps) as session:
+        check_twice(case, session)
+
+
+def layouts(picture, side):
+    """The same pixels as they may lie in memory, each at the edge of what may be read."""
+    height, width, _ = picture.shape
+    yield guarded(picture, side)
+    padded = guarded(np.pad(picture, [(0, 0), (0, 5), (0, 0)]).ravel()[:-15], side)
+    yield np.ndarray(picture.shape, np.uint8, padded, 0, (3 * width + 15, 3, 1))
+    yield guarded(picture[::-1, :, ::-1], side)[::-1, :, ::-1]
+    yield np.broadcast_to(guarded(picture[:1], side), (height, width, 3))
+
+
+@pytest.mark.parametrize("seed", seeds(8, 200))
+def test_pictures(seed):
+    dice, random = Random(seed), np.random.default_rng(seed)
+    sides = dice.randint(1, 40), dice.randint(1, 40)
+    framing = nodes.Framing(*sides, dice.choice([1, 0.875, 0.3]), dice.choice(nodes.filters.POLICIES), seed % 3 == 0)
+    s, side = Stream().picture(framing, nodes.Normalize()).output(), dice.choice(["before", "after", "after"])
+    options = Options("cpu", threads=dice.randint(1, 4))
+    with instruction_set(dice.choice(sorted(RUNNABLE))), guard_pages(side), Session(s.graph, options) as session:
+        for _ in range(5):
+            size = [dice.choice([1, 2, 3, dice.randint(4, 60), dice.randint(60, 700)]) for _ in range(2)]
+            for picture in layouts(random.integers(0, 256, (*size, 3), np.uint8), side):
+                tensor.PICTURE.check(picture, "the picture")
+                expected = s.graph["resize"].op.compute([picture], {})
+                # A sum that lies on a half may round either way, in each of the two passes.
+                apart = np.abs(session.compute({"picture": picture})["output"] - expected)
+                assert apart.max() <= 2 and (apart > 0).sum() <= 2 + 0.2 * apart.size, (framing, size, picture.strides)
