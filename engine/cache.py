@@ -19,6 +19,8 @@ from engine.weights import digest
 
 MOST_BYTES = 4 * 2**30
 _DAY_S = 86400
+_HASHED_BYTES = 2**15
+"""Entries up to this size, which most code is, are hashed whole."""
 
 
 def folder() -> Path:
@@ -39,11 +41,12 @@ def generator() -> str:
     return total.hexdigest()
 
 
-def _seal(content: Array) -> bytes:
-    """Sums of 4 KB pages, hashed: as quick as the read itself, which a CRC of the weights is not."""
-    whole = len(content) // 4096 * 4096
-    pages = content[:whole].view(np.uint64).reshape(-1, 512).sum(1, np.uint64)
-    return hashlib.sha256(pages.tobytes() + content[whole:].tobytes()).digest()
+def _seal(name: str, content: Array) -> bytes:
+    """Sums along and across 4 KB pages, hashed: as quick as the read itself, which a CRC of the weights is not."""
+    whole = len(content) // 4096 * 4096 if len(content) > _HASHED_BYTES else 0
+    pages = content[:whole].view(np.uint64).reshape(-1, 512)
+    parts = name.encode(), pages.sum(0).tobytes(), pages.sum(1).tobytes(), content[whole:].tobytes()
+    return hashlib.sha256(b"".join(parts)).digest()
 
 
 class Cache:
@@ -54,7 +57,8 @@ class Cache:
         self._grown = False
         with suppress(OSError, RuntimeError):
             root = folder() / "entries"
-            root.mkdir(0o700, parents=True, exist_ok=True)
+            root.parent.mkdir(0o700, parents=True, exist_ok=True)
+            root.mkdir(0o700, exist_ok=True)
             status = root.stat()
             # Entries are run as code, so a folder that someone else can write to is not used.
             if not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022):
@@ -68,7 +72,7 @@ class Cache:
         with suppress(OSError), path.open("rb") as file:
             status, seal = os.fstat(file.fileno()), file.read(32)
             content = np.empty(max(status.st_size - 32, 0), np.uint8) if into is None else into
-            if file.readinto(content.data) == len(content) and _seal(content) == seal:
+            if file.readinto(content.data) == len(content) and _seal(path.name, content) == seal:
                 if status.st_mtime < time.time() - _DAY_S:
                     with suppress(OSError):
                         path.touch()
@@ -78,11 +82,11 @@ class Cache:
     def put(self, key: object, content: Array | bytes) -> None:
         if self._root is not None:
             self._grown = True
-            with suppress(OSError), replacing(self._root / digest(generator(), key), durable=False) as temporary:  # noqa: SIM117
-                with temporary.open("wb") as file:
-                    values = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content
-                    file.write(_seal(values))
-                    file.write(values.data)
+            path = self._root / digest(generator(), key)
+            values = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content
+            with suppress(OSError), replacing(path, durable=False) as temporary, temporary.open("wb") as file:
+                file.write(_seal(path.name, values))
+                file.write(values.data)
 
     def fetch(self, key: object, make: Callable[[], bytes]) -> bytes:
         if (known := self.get(key)) is not None:
