@@ -1,0 +1,57 @@
+"""What `.ci/neon` runs on an Arm Python. Its name keeps it out of an ordinary test run."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import engine
+from engine import Options
+from engine.backends.cpu.isa import available
+from tests import operators
+
+HALVES = os.environ.get("EMULATED_CPU") != "cortex-a53"
+"""Whether the processor has float16 arithmetic, without which fast math is float32."""
+ARITHMETIC = ["float32", "float16"] if HALVES else ["float32"]
+QUICK = {
+    "float32": {"convolution", "winograd", "depthwise", "activations", "quantization", "shufflenet", "decoder"},
+    "float16": {"convolution", "shufflenet"},
+}
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def test_the_processor_is_recognised():
+    (isa,) = available()
+    assert (isa.name, isa.machine.narrow) == ("NEON", "float16" if HALVES else None)
+
+
+@pytest.mark.parametrize(
+    ("name", "arithmetic"),
+    [
+        pytest.param(name, arithmetic, marks=() if name in QUICK[arithmetic] else pytest.mark.slow)
+        for arithmetic in ARITHMETIC
+        for name in operators.CASES
+    ],
+)
+def test_operators(name, arithmetic):
+    operators.build(name).check(Options("neon", threads=2, fast_math=arithmetic == "float16"))
+
+
+def test_pictures():
+    operators.check_pictures(Options("neon", threads=2), sizes=((1, 1), (37, 23), (48, 64)))
+
+
+@pytest.mark.parametrize("arithmetic", ARITHMETIC)
+def test_mobilenet(arithmetic):
+    photo, fast = ROOT / "assets/photos/coffee.jpg", arithmetic == "float16"
+    with engine.load("mobilenetv3_small_100", target="reference") as oracle:
+        expected = oracle.classify(photo)
+    with engine.load("mobilenetv3_small_100", target="neon", threads=2, fast_math=fast) as network:
+        found = network.classify(photo)
+    apart = np.abs(found.probabilities - expected.probabilities).max()
+    print(f"{network.device}: probabilities within {apart:.6f} of the reference backend's")
+    assert network.device.startswith("NEON, 2 threads")
+    assert any("f16" in row.kernel for row in found.profile) == fast
+    assert found.top[0].label == expected.top[0].label == "espresso"
+    assert apart <= (0.02 if fast else 1e-3)
