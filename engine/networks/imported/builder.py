@@ -9,9 +9,10 @@ from engine.graph import Graph, Node
 from engine.networks.imported.constants import Constant
 from engine.nodes import Activation, Const, Op, Permute, Reshape
 from engine.nodes.base import require, resolve_axis
-from engine.tensor import Shape
+from engine.tensor import Layout, Shape
 from engine.weights import Weight
 
+TO_NCHW, TO_NHWC = Layout.NHWC.axes_to(Layout.NCHW), Layout.NCHW.axes_to(Layout.NHWC)
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
@@ -134,7 +135,11 @@ class Builder:
     def reshape(self, x: Operand, shape: Iterable[int]) -> Value:
         x = self.value(x)
         shape = Reshape(tuple(shape)).shape(x.shape)
-        return x if shape == x.shape else Value.of(self._reshaped(self.plain(x), shape))
+        return x if shape == x.shape else self.unpermuted(self._reshaped(self.plain(x), shape))
+
+    def unpermuted(self, node: Node) -> Value:
+        """A node's tensor, from the channels-first one before it if the node only puts the channels last."""
+        return self.through(Value.of(node)) if node.op == Permute(TO_NHWC) else Value.of(node)
 
     def run(self, op: Op, x: Operand, **weights: Weight) -> Value:
         """A node that reads the axes in the file's order."""

@@ -8,8 +8,7 @@ import numpy as np
 from engine import nodes
 from engine.errors import InputError
 from engine.graph import Graph, Node
-from engine.networks.imported.builder import pruned
-from engine.networks.imported.edges import TO_NCHW, TO_NHWC
+from engine.networks.imported.builder import TO_NCHW, TO_NHWC, pruned
 from engine.networks.preprocessing import Preprocessing
 from engine.stream import Stream
 from engine.tensor import F32, Array, Layout, Shape

@@ -6,14 +6,13 @@ import onnx
 
 from engine.errors import GraphError, InputError, OptionError
 from engine.graph import Graph, Node
-from engine.networks.imported.builder import Operand, Value, pruned
+from engine.networks.imported.builder import TO_NCHW, TO_NHWC, Operand, Value, pruned
 from engine.networks.imported.constants import Constant
+from engine.networks.imported.operators.movement import Parts
 from engine.networks.imported.operators.types import DATA_TYPES
 from engine.networks.imported.translation import Translation
 from engine.nodes import Dequantize, Input, Output, Permute, Quantize
 from engine.tensor import F16, F32, Layout, Shape, Spec
-
-TO_NCHW, TO_NHWC = Layout.NHWC.axes_to(Layout.NCHW), Layout.NCHW.axes_to(Layout.NHWC)
 
 
 def translated(translation: Translation, size: tuple[int, int] | None, insist: bool) -> Graph:
@@ -85,6 +84,8 @@ def _input(translation: Translation, spec: Spec, layout: Layout) -> Value:
 def _output(translation: Translation, given: onnx.ValueInfoProto, x: Operand) -> Node:
     b = translation.builder
     b.name, b.operator = b.unused(str(given.name)), ""
+    if isinstance(x, Parts):
+        raise GraphError("a sequence is not supported")
     if isinstance(x, Constant) and x.dtype not in (F32.numpy, F16.numpy):
         raise GraphError(f"a constant of type {x.dtype} is not supported")
     node, dtype = b.plain(x), DATA_TYPES.get(given.type.tensor_type.elem_type or onnx.TensorProto.FLOAT)

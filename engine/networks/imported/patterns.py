@@ -34,7 +34,7 @@ with np.errstate(over="ignore"):
         kind: Activation(kind).compute([_PROBE], {})
         for kind in ("silu", "hard_swish", "gelu", "gelu_tanh", "hard_sigmoid", "relu6")
     }
-_MOST_PIECES = 24
+_MOST_PIECES = 64
 
 Found = tuple[Op, Node, dict[str, Weight]]
 """The node that does the same: its op, its input and its weights."""

@@ -4,12 +4,20 @@ from typing import Literal
 
 import numpy as np
 
-from engine.networks.imported.builder import Builder, Operand, Value
+from engine.networks.imported.builder import TO_NHWC, Builder, Operand, Value
 from engine.networks.imported.constants import Constant, derived, filled
 from engine.networks.imported.operators.arithmetic import combine, reciprocal
 from engine.networks.imported.operators.reductions import mean, total
 from engine.networks.imported.operators.registry import Flag, known, operator
-from engine.nodes import BatchNormalization, Convolution, FullyConnected, LayerNormalization, Normalization, Scale
+from engine.nodes import (
+    BatchNormalization,
+    Convolution,
+    FullyConnected,
+    LayerNormalization,
+    Normalization,
+    Reshape,
+    Scale,
+)
 from engine.nodes.base import require, resolve_axis
 from engine.weights import Weight
 
@@ -20,6 +28,10 @@ def dense(b: Builder, x: Operand, weight: Weight, **bias: Weight) -> Value:
     require(x.shape[-1:] == (inputs,), f"shape {x.shape} does not fit a matrix with {inputs} rows")
     if len(x.shape) == 4 and x.axis(-1) == 1:
         return b.apply(Convolution(features, bias=bool(bias)), x, weight=weight.reshape(features, inputs, 1, 1), **bias)
+    if isinstance(x.node.op, Reshape) and not x.moved:  # TensorFlow makes a matrix of the pixels first.
+        pixels = b.unpermuted(b.sources(x.node)[0])
+        if pixels.order == TO_NHWC and pixels.shape[-1] == inputs:
+            return b.reshape(dense(b, pixels, weight, **bias), (*x.shape[:-1], features))
     rows = b.run(FullyConnected(features, bias=bool(bias)), b.reshape(x, (-1, inputs)), weight=weight, **bias)
     return b.reshape(rows, (*x.shape[:-1], features))
 
@@ -143,4 +155,6 @@ def group_norm(
     if scale.shape != (groups,):  # One for each channel, as from opset 21, rather than for each group.
         unit = b.reshape(unit, x.shape)
     weights = {"weight": known(scale, "scale").weight, "bias": known(bias, "bias").weight}
-    return b.reshape(b.run(Scale(), unit, **weights), x.shape)
+    # PyTorch writes a group norm as an instance norm that scales nothing, and then the real weights.
+    idle = (weights["weight"].load() == 1).all() and not weights["bias"].load().any()
+    return b.reshape(unit if idle else b.run(Scale(), unit, **weights), x.shape)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Literal
 
 import numpy as np
 
+from engine.errors import GraphError
 from engine.networks.imported.builder import Builder, Operand, Value
 from engine.networks.imported.constants import Constant, filled
 from engine.networks.imported.operators.registry import Flag, Numbers, number, numbers, operator
@@ -141,8 +142,42 @@ def split_up(
     require(parts == b.outputs, f"num_outputs is {parts}, but it has {b.outputs} outputs")
     each = math.ceil(side / parts)
     sizes = numbers(split, "split") or [*[each] * (parts - 1), side - each * (parts - 1)]
+    return _parts(b, x, axis, sizes)
+
+
+def _parts(b: Builder, x: Value, axis: int, sizes: list[int]) -> list[Value]:
+    side = x.shape[axis]
     require(sum(sizes) == side and min(sizes) > 0, f"a side of {side} does not split into {sizes}")
     return [b.apply(Split(x.axis(axis), *span), x) for span in pairwise([0, *accumulate(sizes)])]
+
+
+@dataclass(frozen=True)
+class Parts(Value):
+    """A sequence of tensors, in which PyTorch's exporters pass the result of `chunk` and `split`."""
+
+    parts: tuple[Value, ...] = ()
+
+
+@operator("SplitToSequence")
+def split_to_sequence(
+    b: Builder, x: Operand, split: Operand | None = None, *, axis: int = 0, keepdims: Flag = 1
+) -> Parts:
+    x, axis = b.value(x), resolve_axis(axis, len(x.shape))
+    sizes = numbers(split, "split") or [1]
+    if split is None or not split.shape:
+        whole, rest = divmod(x.shape[axis], sizes[0])
+        sizes = sizes * whole + ([rest] if rest else [])
+    parts = _parts(b, x, axis, sizes)
+    if split is None and not keepdims:
+        parts = [squeeze(b, part, axis) for part in parts]
+    return Parts(x.node, x.order, parts=tuple(parts))
+
+
+@operator("SequenceAt")
+def sequence_at(b: Builder, sequence: Operand, position: Operand) -> Value:
+    if not isinstance(sequence, Parts):
+        raise GraphError("it takes only the sequence of a SplitToSequence")
+    return sequence.parts[int(number(position, "position", 0))]
 
 
 @operator("Gather")

@@ -157,6 +157,8 @@ PADS = [0, 0, 0, 1, 0, 0, 1, 2]
         (["Const", "mul"], lambda n, x: n.Mul(x, n.normal(5))),
         (["average", "mul"], lambda n, x: n.Mul(x, n.Expand(n.GlobalAveragePool(x), n.Shape(x)))),
         (["relu"], lambda n, x: n.Dropout(n.Identity(n.Cast(n.Relu(x), to=TensorProto.FLOAT)))),
+        (["Split"], lambda n, x: n.SequenceAt(n.SplitToSequence(x, 3, axis=1), -1)),
+        (["Split", "Reshape"], lambda n, x: n.SequenceAt(n.SplitToSequence(x, axis=-2, keepdims=0), 2)),
         (["Slice"], lambda n, x: n.Gather(x, [2, 1, 0], axis=1)),
     ],
 )
@@ -180,6 +182,7 @@ def keras(n):
     x = n.conv(n.Transpose(n.Pad(x, [0, 0, 0, 0, 0, 1, 1, 0]), perm=NCHW), 3, 8, 3, strides=[2, 2])
     x = n.Transpose(n.BatchNormalization(x, n.positive(8), n.normal(8), n.normal(8), n.positive(8)), perm=NHWC)
     x = n.Mul(x, n.Sigmoid(x))
+    x = n.Add(n.Reshape(n.MatMul(n.Reshape(x, [-1, 8]), n.normal(8, 8)), [1, 8, 8, 8]), n.normal(8))
     gate = n.Transpose(n.Reshape(n.ReduceMean(x, axes=[1, 2], keepdims=0), [-1, 1, 1, 8]), perm=NCHW)
     x = n.Concat(x, n.Mul(x, n.Transpose(n.Sigmoid(n.conv(gate, 8, 8)), perm=NHWC)), axis=-1)
     x = n.Squeeze(n.GlobalAveragePool(n.Transpose(x, perm=NCHW)), [2, 3])
