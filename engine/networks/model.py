@@ -31,6 +31,8 @@ class Model:
     refusal: EngineError | None = None
     adapt: Callable[[Array], Array] | None = None
     """From what `run` takes to the tensor `input_name`, where they differ."""
+    open_batch: bool = False
+    """Whether the first axis of every input and output is a batch of any length, whose members do not mix."""
 
 
 def last_feature_map(graph: Graph, logits: str) -> str | None:

@@ -6,6 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from engine.accessors.inputs import ArrayAccessor
 from engine.accessors.outputs import Prediction, TopNPredictionsAccessor
 from engine.errors import EngineError, InputError
@@ -61,11 +63,12 @@ class Network:
         """Preprocessed float32 NCHW in, (1, classes) out, before softmax.
 
         An ONNX file takes and returns what it declares: several inputs in order or by name, and a list for
-        several outputs. The run's times are in `session.profile`.
+        several outputs. An open batch runs one member at a time. The last run's times are in `session.profile`.
         """
         outputs = self.model.outputs
-        results = self.session.compute(self._feeds(inputs), outputs)
-        return results[outputs[0]] if len(outputs) == 1 else [results[name] for name in outputs]
+        runs = [self.session.compute(self._feeds(part), outputs) for part in self._members(self._named(inputs))]
+        results = [np.concatenate([run[name] for run in runs]) if runs[1:] else runs[0][name] for name in outputs]
+        return results[0] if len(outputs) == 1 else results
 
     def classify(self, picture: str | Path | Array, read: Iterable[str] = ()) -> Result:
         """A picture file, or an RGB uint8 array of shape (height, width, 3) and any size."""
@@ -90,7 +93,7 @@ class Network:
         if name is None:
             raise self._refusal()
         with self.session._turn():
-            scores = self.session.compute(self._feeds((x,)), (name,))[name]
+            scores = self.session.compute(self._feeds(self._named((x,))), (name,))[name]
             self._top.access(Tensor(name, self.graph[name].spec, array=scores))
             width, height = (self.framing.width, self.framing.height) if self.framing else (0, 0)
             return self._result(Box(0, 0, width, height), read)
@@ -108,7 +111,7 @@ class Network:
     def __repr__(self) -> str:
         return f"<Network {self.name} on {self.device}>"
 
-    def _feeds(self, given: tuple[Array | Mapping[str, Array], ...]) -> dict[str, Array]:
+    def _named(self, given: tuple[Array | Mapping[str, Array], ...]) -> Mapping[str, Array]:
         model = self.model
         named: Mapping[str, Any]
         if len(given) == 1 and isinstance(given[0], Mapping):
@@ -117,6 +120,17 @@ class Network:
             named = dict(zip(model.inputs, given, strict=True)) if len(given) == len(model.inputs) else {}
         if named.keys() != model.inputs.keys():
             raise InputError(f"{self.name} takes {', '.join(f'{n} ({spec})' for n, spec in model.inputs.items())}")
+        return named
+
+    def _members(self, named: Mapping[str, Array]) -> list[Mapping[str, Array]]:
+        """An open batch in ones. Anything else stays whole, to be run or refused."""
+        lengths = {len(x) if isinstance(x, np.ndarray) and x.ndim else 0 for x in named.values()}
+        if not self.model.open_batch or len(lengths) != 1 or (length := lengths.pop()) < 2:
+            return [named]
+        return [{name: x[i : i + 1] for name, x in named.items()} for i in range(length)]
+
+    def _feeds(self, named: Mapping[str, Array]) -> dict[str, Array]:
+        model = self.model
         if model.framing is None:
             return dict(named)
         ((name, x),) = named.items()

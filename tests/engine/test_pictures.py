@@ -142,7 +142,7 @@ def test_transparency_lies_on_white(load, form):
 
 
 def test_every_other_way_to_be_transparent(load):
-    palette = Image.fromarray(np.uint8([[0, 1]]), "P")
+    palette = Image.frombytes("P", (2, 1), bytes([0, 1]))
     palette.putpalette([0, 0, 0, 9, 9, 9])
     for data in (
         encoded(palette, "png", transparency=0),
