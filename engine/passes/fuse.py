@@ -8,6 +8,8 @@ from engine.graph import Graph, Node
 
 ELEMENTWISE = nodes.Activation | nodes.Eltwise | nodes.Scale
 _TAKES_EFFECTS = ELEMENTWISE | nodes.FullyConnected | nodes.Pooling | nodes.Mean | nodes.LayerNormalization
+MOST_EFFECTS = 12
+"""In one step. Each is emitted for every vector of a tile, and LLVM's time grows faster than the code."""
 
 
 @dataclass(eq=False)
@@ -88,6 +90,6 @@ class Fuser:
 
 
 def _takes_effects(group: Group) -> bool:
-    return (
+    return len(group.after) < MOST_EFFECTS and (
         group.chief is None or type(group.chief.op) is nodes.Convolution or isinstance(group.chief.op, _TAKES_EFFECTS)
     )

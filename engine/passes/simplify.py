@@ -10,6 +10,9 @@ from engine.graph import Graph, Node
 from engine.tensor import Array
 from engine.weights import Weight
 
+MOST_FOLDED = 8
+"""Nodes in one. Each fold is one more call deep when the weight is read."""
+
 
 def simplify(graph: Graph, kept: Collection[str]) -> tuple[Graph, dict[str, str]]:
     """The simpler graph, and for each tensor of the old one its name in that. Those in `kept` survive."""
@@ -63,6 +66,7 @@ def fold_scales(graph: Graph, kept: Collection[str]) -> Graph:
             and type(layer.op) in (nodes.Convolution, nodes.FullyConnected, nodes.Scale)
             and len(readers[layer.name]) == 1
             and layer.name not in kept
+            and len(layer.covers) < MOST_FOLDED
         ):
             weight, bias, scale, shift = (n.weights[role] for n in (layer, node) for role in ("weight", "bias"))
             weights = {
