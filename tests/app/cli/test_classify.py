@@ -126,7 +126,7 @@ def test_numbers_may_be_typed_with_spaces(quick):
 
 @pytest.mark.parametrize("target", ["cpu", "neon", "cl"])
 def test_the_installed_command_beside_a_users_own_modules(spawn, pets, network, target):
-    outcome = spawn("classify", "a.png", "--json", "--network", pets, "--target", target, "--threads", 1)
+    outcome = spawn("classify", "a.png", "--json", "--network", pets, "--target", target)
     assert outcome.status == 0, outcome.err
     expected = [best.score for best in network.classify("a.png").top]
     assert [best["score"] for best in outcome.records[0]["top"]] == pytest.approx(expected, abs=1e-3)
