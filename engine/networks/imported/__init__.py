@@ -6,7 +6,7 @@ from pathlib import Path
 from engine.errors import InputError
 from engine.labels import Labels, class_names
 from engine.networks.imported import classifier
-from engine.networks.imported.edges import translated
+from engine.networks.imported.edges import has_open_batch, translated
 from engine.networks.imported.file import OnnxFile
 from engine.networks.imported.translation import Translation
 from engine.networks.model import Model, last_feature_map
@@ -43,6 +43,7 @@ def onnx_model(path: Path, labels: Labels | None, input_size: InputSize | None, 
     except InputError as error:
         return replace(model, refusal=error)
 
+    model = replace(model, open_batch=has_open_batch(translation, graph))
     probabilities, logits = classifier.with_probabilities(graph, scores, translation.builder.logits)
     classes = scores.spec.size
     names = class_names(labels, classes)

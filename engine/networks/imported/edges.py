@@ -42,6 +42,15 @@ def translated(translation: Translation, size: tuple[int, int] | None, insist: b
     return pruned(b.graph, (node.name for node in (*b.graph.inputs, *b.graph.outputs)))
 
 
+def has_open_batch(translation: Translation, graph: Graph) -> bool:
+    """Whether the file takes any number of pictures, and gives each its own row of every output."""
+    file = translation.file
+    edges = [given for given in (*file.model.graph.input, *file.model.graph.output) if given.name not in file.constants]
+    fixed = any(side.dim_value > 0 for given in edges for side in given.type.tensor_type.shape.dim[:1])
+    rows = all(len(node.spec.shape) > 1 and node.spec.shape[0] == 1 for node in graph.outputs)
+    return rows and not fixed and not translation.builder.mixes_batch
+
+
 def _type_name(given: onnx.ValueInfoProto) -> str:
     names = {number: name for name, number in onnx.TensorProto.DataType.items()}
     if not given.type.HasField("tensor_type"):

@@ -80,6 +80,7 @@ def assert_matches_peer(path, target="reference", tolerance=1e-4, **options):
     for ours, theirs in zip(found if isinstance(found, list) else [found], peer(path, feeds), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         assert np.isfinite(theirs).all()
+        print(f"{np.abs(ours - theirs).max() / np.abs(theirs).max():.1e} of the largest value")
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max())
     return network.model
 

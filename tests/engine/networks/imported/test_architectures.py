@@ -1,6 +1,8 @@
 """Whole networks against ONNX Runtime: ONNX's light models, and exports from timm and torchvision."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +15,7 @@ from tests.engine.networks.imported.making import TARGETS, assert_matches_peer
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 SMALL = ("squeezenet", "shufflenet")
 LARGE = ("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50", "vgg19", "zfnet512")
-EXPORTS = sorted(Path(os.environ["NODELENS_EXPORTS"]).glob("*.onnx")) if "NODELENS_EXPORTS" in os.environ else []
-"""A folder that tests/benchmarks/export.py has filled."""
+EXPORTER = Path(__file__).parents[3] / "benchmarks" / "export.py"
 
 
 def randomised(name, folder):
@@ -53,9 +54,22 @@ def test_light_models_match(light, target):
     assert len(model.labels) == 1000
 
 
+@pytest.fixture(scope="module")
+def exports(tmp_path_factory):
+    """NODELENS_EXPORTS names a folder that the exporter has filled already. Then torch is not needed."""
+    if not (folder := os.environ.get("NODELENS_EXPORTS")):
+        pytest.importorskip("timm")
+        folder = tmp_path_factory.mktemp("exports")
+        subprocess.run([sys.executable, EXPORTER, folder, "others"], check=True)
+    return sorted(Path(folder).glob("*.onnx"))
+
+
 @pytest.mark.slow
+@pytest.mark.torch
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
-def test_exports_match(path, target):
-    model = assert_matches_peer(path, target, tolerance=1e-3)
-    assert "Permute" not in {node.op.type for node in model.graph}
+def test_exports_match(exports, target):
+    assert len(exports) >= 12
+    for path in exports:
+        print(path.name, target)
+        model = assert_matches_peer(path, target, tolerance=1e-3)
+        assert "Permute" not in {node.op.type for node in model.graph}

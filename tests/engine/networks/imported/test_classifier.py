@@ -165,3 +165,14 @@ def test_the_scores_are_found_among_several_outputs(tmp_path):
     n = Net()
     path = n.save(tmp_path, n.conv("x", 3, 4), n.Flatten(n.GlobalMaxPool("x")), n.Softmax(n.classifier()))
     np.testing.assert_allclose(classify(path, **WHOLE).probabilities, peer(path, {"x": UNIT})[2][0], atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, WHOLE])
+def test_an_open_batch_takes_several_pictures_unless_they_mix(tmp_path, options):
+    n, x = Net(("N", 3, 16, 16)), np.concatenate([UNIT, -UNIT, UNIT[:, ::-1]])
+    logits = n.classifier()
+    with engine.load(path := n.save(tmp_path, logits), target="reference", **options) as network:
+        np.testing.assert_allclose(network.run(x), peer(path, {"x": x})[0], atol=1e-5)
+    centred = n.save(tmp_path, n.Sub(logits, n.ReduceMean(logits, axes=[0])))
+    with engine.load(centred, target="reference", **options) as network, pytest.raises(engine.EngineError):
+        network.run(x)

@@ -3,6 +3,7 @@
 import re
 import warnings
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -96,3 +97,10 @@ def test_every_case_passes_or_is_out_of_scope_and_refused(target, tmp_path):
 @pytest.mark.parametrize("name", QUICK)
 def test_a_case_of_each_kind_passes(name, target, tmp_path):
     assert refusal(cases()[name], tmp_path, target) is None
+
+
+def test_the_manual_lists_exactly_these_operators():
+    manual = (Path(__file__).parents[4] / "docs" / "networks.md").read_text(encoding="utf-8")
+    table = manual.partition("### Operators")[2].partition("\n\n|")[2].partition("\n\n")[0]
+    listed = {name for row in table.splitlines()[2:] for name in row.split("|")[2].strip().split(", ")}
+    assert listed == {*OPERATORS, "Constant", "If"}
