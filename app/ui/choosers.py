@@ -107,15 +107,11 @@ class SetupChoosers(QObject):
             (_title(d.target, "not available" if d.problem else d.name), (d.target, d.index), d.problem or d.name)
             for d in self._state.devices
         ] or [(_title(other, ""), (other, None), "") for other in ("cpu", "cl", "gles") if other != target]
-        own = [device for device in self._state.devices if device.target == target]
-        for device in own:
-            if (
-                len(own) == 1
-                or setup.device == device.index
-                or (type(setup.device) is not int and device.name in running)
-            ):
+        for device in self._state.devices:
+            named = _title(target, device.name) == _title(target, running)
+            if device.target == target and (str(setup.device or 0) == str(device.index) or (named and _is_name(setup))):
                 return entries, (target, device.index)
-        entries.append((_title(target, running.partition(", ")[0]), (target, setup.device), running))
+        entries.append((_title(target, running), (target, setup.device), running))
         return sorted(entries, key=lambda entry: TARGETS.index(entry[1][0])), (target, setup.device)
 
     def _choose(self, **changes: Any) -> None:
@@ -130,7 +126,7 @@ class SetupChoosers(QObject):
             self._state.pipeline.fail(TargetError(problem))
             self.show(self.setup)
         elif place != self._targets(self.setup)[1]:
-            self._choose(target=target, device=None if target == "cpu" else device)
+            self._choose(target=target, device=device or None, threads=self.setup.threads if target == "cpu" else None)
 
 
 def _built_in(name: str) -> Entry:
@@ -139,5 +135,11 @@ def _built_in(name: str) -> Entry:
     return text, name, f"{entry.repository}\n{entry.gmac} GMAC"
 
 
+def _is_name(setup: Setup) -> bool:
+    return not str(setup.device or 0).isdecimal()
+
+
 def _title(target: str, device: str) -> str:
-    return f"{TARGET_TITLES[target]} · {device}" if device and target != "reference" else TARGET_TITLES[target]
+    """Without what follows the device's own name, such as the threads, which have their own chooser."""
+    name = "" if target == "reference" else device.partition(", ")[0]
+    return f"{TARGET_TITLES[target]} · {name}" if name else TARGET_TITLES[target]

@@ -127,7 +127,9 @@ class Commands(QObject):
         self.dummy = add(menu, "&Replace with Dummy", state.replace_with_dummy, "Ctrl+D")
         self.undo = add(menu, "&Undo Dummies", lambda: state.change(dummies=()), Key.Undo)
         menu.addSeparator()
-        self.tune = add(menu, "&Tune OpenCL kernels", lambda: state.pipeline.load(state.pipeline.wanted, tune=True))
+        self.tune = add(
+            menu, "&Tune kernels for this device", lambda: state.pipeline.load(state.pipeline.wanted, tune=True)
+        )
 
     def _view_menu(self, menu: QMenu) -> None:
         add, settings, window = self._add, self._state.settings, self._window
@@ -187,7 +189,7 @@ class Commands(QObject):
         self.undo.setEnabled(bool(pipeline.wanted.dummies))
         self.own_labels.setEnabled("labels" in pipeline.wanted.preparation)
         self.preprocessing.setEnabled(pipeline.wanted.network not in BUILT_IN)
-        self.tune.setEnabled(pipeline.wanted.target == "cl")
+        self.tune.setEnabled(pipeline.wanted.target in ("cl", "gles"))
 
     def _fill_recent(self) -> None:
         self.recent.clear()

@@ -1,5 +1,6 @@
 """The user's own network: opening it, its labels, and the question of its preprocessing."""
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
     QButtonGroup,
     QDialog,
@@ -109,6 +110,7 @@ class PreprocessingDialog(QDialog):
         for _, score in self.answers[name]:
             score.setAlignment(RIGHT)
         about = Text(_ABOUT.get(name, ""), muted=True, wrap=True)
+        about.setAlignment(Qt.AlignmentFlag.AlignTop)
         rows = [row(label, 1, score) for label, score in self.answers[name]]
         card.setLayout(column(choice, about, 1, *rows, margin=10, spacing=4))
         return card
@@ -121,13 +123,16 @@ class PreprocessingDialog(QDialog):
 
     def _relabel(self, labels: str | None) -> None:
         names, self._labels = self._previews.labels, labels
-        self.problem.say("")
+        numbers = names[0] == "0"
+        imagenet = numbers and not labels and len(names) in (1000, 1001)
+        self.problem.say(f"Its {len(names)} classes may be ImageNet's: choose their names below." * imagenet)
         try:
             names = class_names(labels, len(names)) if labels else names
         except EngineError as error:
             self._labels = None
             self.problem.say(str(error))
-        entries: list[tuple[str, str | None, str]] = [("As they are", None, ""), ("ImageNet's", "imagenet", "")]
+        entries: list[tuple[str, str | None, str]] = [("Numbers" if numbers else "Its own", None, "")]
+        entries.append(("ImageNet's", "imagenet", ""))
         entries += [(labels, labels, "")] if labels and self._labels not in (None, "imagenet") else []
         self.labels.offer([*entries, ("From a file…", "", "")], self._labels)
         for name, top in self._previews.tops.items():

@@ -44,6 +44,8 @@ QMenu::item {{ padding: 4px 22px 4px 10px; border-radius: 4px; }}
 QMenu::item:selected {{ background: {chosen}; }}
 QMenu::item:disabled {{ color: {faint}; }}
 QMenu::separator {{ height: 1px; background: {line}; margin: 4px 6px; }}
+QDialogButtonBox {{ dialogbuttonbox-buttons-have-icons: 0; }}
+QFileDialog QToolButton {{ background: #b4bccb; padding: 2px; }}
 QTreeView::item {{ padding: 3px 2px; }}
 QRadioButton::indicator {{ width: 12px; height: 12px; border: 2px solid {muted}; border-radius: 8px; }}
 QRadioButton::indicator:checked {{ background: {accent}; border-color: {text}; }}

@@ -26,6 +26,9 @@ class Toolbar(QToolBar):
         self.addWidget(camera)
         self.addWidget(button_for(commands.open, with_text=True))
         self.addSeparator()
+        for chooser in (choosers.network, choosers.target):
+            chooser.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+            chooser.setMaximumWidth(260)
         for widget in (choosers.network, choosers.target, choosers.threads):
             self.addWidget(widget)
         self.addWidget(button_for(choosers.fast_math, with_text=True))

@@ -88,7 +88,7 @@ class GraphView(QAbstractScrollArea):
         placement, chosen = self._placement(), set(self._state.selected_steps())
         seen = placement.inverted()[0].mapRect(QRectF(self.viewport().rect()))
         depths = range(max(int(seen.top() // _PITCH), 0), min(int(seen.bottom() // _PITCH) + 2, len(self.levels)))
-        warmth = colours.ramp(0.12 + 0.85 * np.clip(profile.ms / (profile.ms.max() or 1), 0, 1) ** 0.75)
+        warmth = colours.ramp(0.12 + 0.85 * np.clip(profile.ms / (profile.ms.max() or 1), 0, 1) ** 0.6)
         with QPainter(self.viewport()) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.setTransform(placement)

@@ -44,7 +44,8 @@ def test_a_key_goes_to_the_next_network_that_needs_no_download(start, red, hub, 
     user.sees("red")
 
 
-def test_opencl_is_chosen_by_device_and_tuned_from_the_menu(start, stream, tmp_path):
+def test_opencl_is_chosen_by_device_and_tuned_from_the_menu(start, stream, tmp_path, monkeypatch):
+    monkeypatch.setenv("NODELENS_TUNER_SECONDS", "1")
     user = start(stream.url, tuner_file=tmp_path / "tuner.json")
     assert not user.commands.tune.isEnabled()
     assert user.state.loaded.outline.device.partition(",")[0] in user.choosers.target.currentText()
@@ -52,7 +53,9 @@ def test_opencl_is_chosen_by_device_and_tuned_from_the_menu(start, stream, tmp_p
     device = next(d for d in user.wait(lambda: user.state.devices) if d.target == "cl" and not d.problem)
     user.choose(user.choosers.target, ("cl", device.index))
     assert device.name in user.settle().loaded.outline.device and user.label == "green"
-    assert device.name in user.choosers.target.currentText() and not user.choosers.threads.isEnabled()
+    assert (
+        device.name.partition(", ")[0] in user.choosers.target.currentText() and not user.choosers.threads.isEnabled()
+    )
     user.commands.tune.trigger()
     assert not user.settle().loaded.setup.enable_tuner and user.label == "green"
     assert (tmp_path / "tuner.json").exists()

@@ -26,9 +26,10 @@ def test_the_table_adds_up_and_is_grouped_sorted_and_searched(start, red, staged
     assert nodes + overhead == pytest.approx(total) and total == pytest.approx(profile.total_ms, abs=5e-4)
     for stages in (False, True):
         assert sum(map(float, cells("ms", stages))) == pytest.approx(nodes, abs=5e-4 * len(profile))
-    stem = cells("Node").index("conv_stem")
-    assert (cells("Type")[stem], cells("Output")[stem]) == ("Convolution", "1\u00d716\u00d732\u00d732")
-    assert "bn1" in cells("Fused in")[stem] and cells("Kernel")[stem] and float(cells("GFLOP/s")[stem]) >= 0
+    head = cells("Node").index("conv_head")
+    assert (cells("Type")[head], cells("Output")[head]) == ("Convolution", "1\u00d71024\u00d71\u00d71")
+    assert "act2" in cells("Fused in")[head] and cells("Kernel")[head] == profile.steps[head].kernel
+    assert float(cells("GFLOP/s")[head]) == pytest.approx(profile.nodes[head].gflops, abs=0.06)
 
     user.click_row("stem", stage=True)
     panel.table.doubleClicked.emit(panel.table.currentIndex())

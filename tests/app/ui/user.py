@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
 
 from app.ui.state import Selection
 
-PATIENCE_S = 120
+PATIENCE_S = 90
 """Long enough for a first compile on a busy machine. Nothing here measures speed."""
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
 
