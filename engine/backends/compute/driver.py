@@ -1,6 +1,8 @@
 """What a plan needs of an API."""
 
-from collections.abc import Sequence
+import os
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from engine.backends.base import Device
@@ -10,6 +12,12 @@ from engine.kernels.base import Kernel
 from engine.kernels.machine import Machine
 from engine.options import Progress
 from engine.tensor import Array
+
+SCHEDULES = "NODELENS_SCHEDULES"
+"""The variable that forces the GPU schedules on any device: `gpu`, or `gpu-local` to stage in local memory too."""
+
+_PAUSE_S = 0.03
+_users: dict[str, int] = {}
 
 
 class Place(NamedTuple):
@@ -23,12 +31,12 @@ Transfer = tuple[Place, Array]
 """With a contiguous array."""
 
 
-class CrowdedError(TargetError):
-    """A compiled kernel takes so many registers that its work-group must have at most `members`."""
+class CrowdedError(Exception):
+    """Compiled kernels take so many registers that their work-groups must be smaller."""
 
-    def __init__(self, members: int) -> None:
-        super().__init__(f"a kernel does not fit the device with more than {members} work-items in a group")
-        self.members = members
+    def __init__(self, limits: dict[str, int]) -> None:
+        self.limits = limits
+        """The most work-items, by each kernel's identity."""
 
 
 class Driver(Protocol):
@@ -57,6 +65,30 @@ class Driver(Protocol):
         """What `tick` is, by the wall clock."""
 
     def close(self) -> None: ...
+
+
+def forced_schedules() -> str:
+    if (forced := os.environ.get(SCHEDULES, "")) not in ("", "gpu", "gpu-local"):
+        raise TargetError(f"{SCHEDULES} must be gpu or gpu-local, not {forced!r}")
+    return forced
+
+
+def require_unforked(api: str) -> None:
+    """A fork does not copy a driver's threads, so the child would wait for ever."""
+    if _users.setdefault(api, os.getpid()) != os.getpid():
+        raise TargetError(f"{api} cannot be used after a fork of a process that has used it: spawn the child instead")
+
+
+def tick_of(stamp: Callable[[], int]) -> float:
+    """From a function that reads a device's clock. Apple silicon has been reported to count in other units."""
+    stamps, walls = [], []
+    for pause in (0, 0, _PAUSE_S):
+        time.sleep(pause)
+        walls.append(time.perf_counter_ns())
+        stamps.append(stamp())
+        walls.append(time.perf_counter_ns())
+    ticks, least, most = stamps[-1] - stamps[-2], walls[-2] - walls[-3], walls[-1] - walls[-4]
+    return 0.0 if ticks <= 1 else 1.0 if 0.9 * least < ticks < 1.1 * most else (least + most) / 2 / ticks
 
 
 def choose_device(devices: Sequence[Device], wanted: str | int | None) -> Device:

@@ -37,6 +37,7 @@ class QueuePlan:
         self._bind(self._places.keys())
         self._cuts: dict[Storage, tuple[Cut, int]] = {}
         self._fetched: dict[Storage, Array] = {}
+        self._kernel_ms: Array = np.zeros(0)
 
     def run(self, feeds: Mapping[str, Array]) -> tuple[Sequence[Step], Array]:
         start, program = perf_counter(), self._program
@@ -54,11 +55,16 @@ class QueuePlan:
         downloads = [(self._places[storage], values) for storage, values in fetched.items()]
         ready = perf_counter()
         ms = self._driver.run(uploads, self._launches[route.first :], downloads)
-        self._fetched, times = fetched, route.times(ms[1:])
+        self._fetched, self._kernel_ms, times = fetched, ms[1:], route.times(ms[1:])
         times[0] += (ready - start) * 1e3 + ms[0]
         if route.steps[-1].kernel == "host":
             times[-1] += max(0.0, (perf_counter() - ready) * 1e3 - ms.sum())
         return route.steps, times
+
+    def time_kernels(self, feeds: Mapping[str, Array]) -> dict[int, float]:
+        """Runs from the inputs, and returns the milliseconds of each kernel by its `id`."""
+        self.run(feeds)
+        return dict(zip(map(id, self._program.kernels), self._kernel_ms.tolist(), strict=True))
 
     def read(self, name: str) -> Array:
         view, shape = self._program.kept[name]
@@ -82,7 +88,7 @@ class QueuePlan:
                 self._driver.bind(launch, [self._places[storage] for storage in kernel.arguments])
 
     def _cut(self, cutter: Cutter, picture: Array) -> list[Transfer]:
-        """A picture has a block of its own, which only grows. Its tables go up only when its size changes."""
+        """A picture has a block of its own, which grows by doubling. Its tables go up only when its size changes."""
         region, cut = cutter.cut(picture, compact=True)
         pixels = cutter.pixels.storage
         last, room = self._cuts.get(pixels, (None, 0))
@@ -90,13 +96,15 @@ class QueuePlan:
             self._cuts.pop(pixels, None)
             sizes = cut.places.nbytes, cut.weights.nbytes, cut.between, region.nbytes
             *offsets, size = np.cumsum([0, *(round_up(size, ALIGNMENT) for size in sizes)]).tolist()
-            block = self._places[pixels].block if size <= room else _block(self._driver, size, "the picture needs")
+            if size > room:
+                room = max(size, min(2 * room, self._driver.largest_block))
+                self._places[pixels] = Place(_block(self._driver, room, "the picture needs"), 0)
             storages = [view.storage for view in (cutter.places, cutter.weights, cutter.between, cutter.pixels)]
-            places = [Place(block, offset) for offset in offsets]
+            places = [Place(self._places[pixels].block, offset) for offset in offsets]
             self._places.update(zip(storages, places, strict=True))
             self._bind(storages)
             self._driver.run([(places[0], cut.places), (places[1], cut.weights)], (), ())
-            self._cuts[pixels] = cut, max(size, room)
+            self._cuts[pixels] = cut, room
         return [(self._places[pixels], region)]
 
 

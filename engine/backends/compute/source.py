@@ -17,6 +17,19 @@ def is_float(kind: Type) -> bool:
     return kind.element.startswith("float")
 
 
+def most_passes(k: Builder) -> int:
+    """Through all of a task's loops. One whose end is not known counts once."""
+    total, times = 0, [1]
+    for op, _, operands, _ in k.code:
+        if op == "loop":
+            start, stop, step = (0 if bound.number else int(bound.offset) for bound in operands)
+            times.append(times[-1] * max(1, len(range(start, stop, step))))
+            total += times[-1]
+        elif op in ("when", "end"):
+            times = [*times, times[-1]] if op == "when" else times[:-1]
+    return total
+
+
 class Renderer:
     """Each instruction is one statement, so that no compiler may contract two of them into other arithmetic."""
 
@@ -64,6 +77,10 @@ class Renderer:
 
     def memories(self) -> list[Memory]:
         return list(dict.fromkeys(i.extra[0] for i in self.k.code if i.op in ("load", "store")))
+
+    def written(self) -> set[int]:
+        """The numbers of the arguments that are stored to."""
+        return {i.extra[0].place for i in self.k.code if i.op == "store" and i.extra[0].space == "argument"}
 
     def local_arrays(self) -> dict[Memory, int]:
         """The count of elements in each."""

@@ -15,7 +15,7 @@ def devices() -> list[Device]:
 
 
 def build(graph: Graph, kept: Collection[str], options: Options, progress: Progress) -> Plan:
-    return building.build(OpenClDriver(options), graph, kept, options, progress)
+    return building.build(OpenClDriver, graph, kept, options, progress)
 
 
 def answer_check(question: str) -> None:

@@ -1,19 +1,19 @@
 """The OpenCL devices that are there, and what each is as a machine. The quirks of drivers are all here."""
 
 import os
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
 from engine.backends.base import Device
+from engine.backends.compute.driver import forced_schedules, require_unforked
 from engine.backends.cores import usable_cores
-from engine.errors import TargetError
 from engine.kernels.gpu.teams import Gpu
 from engine.kernels.machine import Machine
-
-SCHEDULES = "NODELENS_CL_SCHEDULES"
-"""The variable that forces the GPU schedules on any device: `gpu`, or `gpu-local` to stage in local memory too."""
 
 _NO_DRIVER = (
     "no OpenCL device was found. Install your GPU's OpenCL driver, or PoCL for the processor "
@@ -28,18 +28,10 @@ class Found(NamedTuple):
     handle: Any
 
 
-@cache
-def _process() -> int:
-    """The process that started the drivers."""
-    return os.getpid()
-
-
 def find() -> list[Found]:
     """GPUs first, then the system's CPU drivers, then pip's, and last the platforms that fail."""
-    if _process() != os.getpid():
-        raise TargetError("OpenCL cannot be used after a fork of a process that has used it: spawn the child instead")
-    # Else PoCL compiles each kernel twice: for its binary, and again at its first launch in each new cache.
-    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    require_unforked("OpenCL")
+    _prepare_pocl()
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -55,6 +47,27 @@ def find() -> list[Found]:
     ranked.sort(key=lambda entry: (entry[3] is not None, *entry[:2]))
     found = [Found(Device("cl", index, *entry[1:4]), entry[4]) for index, entry in enumerate(ranked)]
     return found or [Found(Device("cl", 0, "OpenCL", "", _NO_DRIVER), None)]
+
+
+@cache
+def _prepare_pocl() -> object:
+    """Returns what has to live as long as the process."""
+    # Else it compiles each kernel twice: for its binary, and again at its first launch.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    # It unpacks binaries into a folder of its own, and without one lists no device.
+    with suppress(OSError, RuntimeError):
+        caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        folder = Path(os.environ.get("POCL_CACHE_DIR") or Path(caches, "pocl"))
+        if (
+            os.access(existing := next(p for p in (folder, *folder.parents) if p.exists()), os.W_OK)
+            and existing.is_dir()
+        ):
+            return None
+    with suppress(OSError):
+        temporary = TemporaryDirectory(prefix="nodelens-pocl-", ignore_cleanup_errors=True)
+        os.environ["POCL_CACHE_DIR"] = temporary.name
+        return temporary
+    return None
 
 
 def _kind(handle: Any) -> str:
@@ -83,8 +96,7 @@ def identity(handle: Any) -> str:
 
 
 def machine(handle: Any, threads: int | None, fast_math: bool) -> Machine:
-    if (forced := os.environ.get(SCHEDULES, "")) not in ("", "gpu", "gpu-local"):
-        raise TargetError(f"{SCHEDULES} must be gpu or gpu-local, not {forced!r}")
+    forced = forced_schedules()
     if forced or not _has_vectors(handle):
         largest = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
         half = fast_math and "cl_khr_fp16" in handle.extensions.split()

@@ -26,10 +26,10 @@ class Built(NamedTuple):
 
 
 def build_all(
-    context: Any, identity: str, kernels: Mapping[str, Kernel], store: Cache | None, progress: Progress
+    context: Any, identity: str, kernels: Mapping[str, Kernel], store: Cache, progress: Progress
 ) -> dict[str, Built]:
-    """By name. With no `store`, nothing is kept."""
-    built = _cached(context, identity, kernels, store) if store else {}
+    """By name."""
+    built = _cached(context, identity, kernels, store)
     missing = [name for name in kernels if name not in built]
     for first in range(0, len(missing), _BUNDLE):
         sources, scratch = [PRELUDE], {}
@@ -40,11 +40,10 @@ def build_all(
             scratch[name] = code.sizes["scratch"]
         program = _build(context, "".join(sources))
         built |= {name: Built(program, size) for name, size in scratch.items()}
-        if store:
-            bundle = digest(*scratch)
-            store.put((identity, bundle), bytes(program.get_info(cl.program_info.BINARIES)[0]))
-            for name, size in scratch.items():
-                store.put((identity, name), json.dumps([bundle, size]).encode())
+        bundle = digest(*scratch)
+        store.put((identity, bundle), bytes(program.get_info(cl.program_info.BINARIES)[0]))
+        for name, size in scratch.items():
+            store.put((identity, name), json.dumps([bundle, size]).encode())
     return built
 
 

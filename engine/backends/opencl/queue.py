@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from engine.backends.compute.driver import CrowdedError, Place, Transfer, choose_device
+from engine.backends.compute.driver import CrowdedError, Place, Transfer, choose_device, tick_of
 from engine.backends.opencl import hardware, programs
 from engine.cache import Cache
 from engine.errors import TargetError
@@ -22,7 +22,6 @@ from engine.weights import digest
 
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
 _stamp: Any = cl.Event.get_profiling_info
-_PAUSE_S = 0.03
 
 
 class Launch(NamedTuple):
@@ -56,9 +55,9 @@ class OpenClDriver:
         with self._guard():
             return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
 
-    def load(self, kernels: Sequence[Kernel], store: Cache | None, progress: Progress) -> list[Launch]:
+    def load(self, kernels: Sequence[Kernel], store: Cache, progress: Progress) -> list[Launch]:
         names = [f"k{digest(kernel.identity)}" for kernel in kernels]
-        launches = []
+        launches, crowded = [], {}
         with self._guard():
             distinct = dict(zip(names, kernels, strict=True))
             built = programs.build_all(self._context, self.identity, distinct, store, progress)
@@ -69,11 +68,13 @@ class OpenClDriver:
                 if isinstance(kernel, Teamwork):
                     most = function.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)
                     if kernel.members > most:
-                        raise CrowdedError(most)
+                        crowded[kernel.identity] = most
                     launches.append(Launch(function, (kernel.tasks,), (kernel.members,), None))
                 else:
                     _point(function, len(kernel.arguments), Place(scratch, stride))
                     launches.append(Launch(function, (min(kernel.tasks, self.machine.workers),), (1,), scratch))
+        if crowded:
+            raise CrowdedError(crowded)
         return launches
 
     def bind(self, launch: Launch, places: Sequence[Place]) -> None:
@@ -110,17 +111,14 @@ class OpenClDriver:
         return np.maximum(np.diff(stamps), 0) * (self.tick / 1e6)
 
     def measure_tick(self) -> float:
-        """Apple silicon has been reported to count in other units, and some drivers do not count at all."""
-        block, word, stamps, walls = self.allocate(4), np.zeros(1, np.int32), [], []
+        block, word = self.allocate(4), np.zeros(1, np.int32)
+
+        def stamp() -> int:
+            (event := cl._cl._enqueue_write_buffer(self._queue, block, word)).wait()
+            return int(_stamp(event, _END))
+
         with self._guard():
-            for pause in (0, 0, _PAUSE_S):
-                time.sleep(pause)
-                walls.append(time.perf_counter_ns())
-                event = cl._cl._enqueue_write_buffer(self._queue, block, word)
-                walls.append(self._wait())
-                stamps.append(_stamp(event, _END))
-        ticks, least, most = stamps[-1] - stamps[-2], walls[-2] - walls[-3], walls[-1] - walls[-4]
-        return 0.0 if ticks <= 1 else 1.0 if 0.9 * least < ticks < 1.1 * most else (least + most) / 2 / ticks
+            return tick_of(stamp)
 
     def close(self) -> None:
         """Buffers and programs are freed with their last reference."""

@@ -52,7 +52,7 @@ class _OpenClRenderer(Renderer):
         self._gpu = gpu
 
     def function(self, kernel: Kernel, name: str) -> str:
-        written = {i.extra[0].place for i in self.k.code if i.op == "store" and i.extra[0].space == "argument"}
+        written = self.written()
         spaces = [f"__global{'' if i in written else ' const'}" for i in range(len(self.k.arguments))]
         parameters = [f"{space} uchar* restrict b{i}, uint o{i}" for i, space in enumerate(spaces)]
         lines = [

@@ -1,0 +1,47 @@
+"""Lowering in which something other than the estimate may choose among each layer's schedules."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+
+from engine.graph import Graph
+from engine.kernels import schedules
+from engine.kernels.base import Kernel
+from engine.kernels.convolution import Layer
+from engine.kernels.gpu import schedules as gpu_schedules
+from engine.kernels.gpu.teams import Teamwork
+from engine.kernels.lowering import lower
+from engine.kernels.machine import Machine
+from engine.kernels.program import Program
+from engine.kernels.schedules import Choice, Sliding
+from engine.kernels.views import View
+
+Pick = Callable[[list[Choice]], list[Kernel]]
+"""Takes a layer's choices, the one with the best estimate first."""
+
+
+def first(choices: list[Choice]) -> list[Kernel]:
+    return choices[0].make()
+
+
+def lower_with(graph: Graph, kept: Collection[str], machine: Machine, pick: Pick = first) -> Program:
+    picking = _Picking(pick)
+    program = lower(graph, kept, machine, picking)
+    if machine.gpu:
+        for place, kernel in enumerate(program.kernels):
+            if not isinstance(kernel, Teamwork):
+                (program.kernels[place],) = picking.among(gpu_schedules.kernel_choices(kernel))
+    return program
+
+
+@dataclass(frozen=True)
+class _Picking:
+    pick: Pick
+
+    def convolution(self, machine: Machine, layer: Layer, target: View) -> list[Kernel]:
+        return self.among((gpu_schedules if machine.gpu else schedules).convolution_choices(machine, layer, target))
+
+    def window(self, machine: Machine, sliding: Sliding) -> list[Kernel]:
+        return self.among((gpu_schedules if machine.gpu else schedules).window_choices(machine, sliding))
+
+    def among(self, choices: Iterable[Choice]) -> list[Kernel]:
+        return self.pick(sorted(choices, key=lambda choice: choice.cycles))

@@ -1,0 +1,176 @@
+"""The kernel language as a GLSL ES 3.10 compute shader.
+
+It promises only four storage blocks, so a tensor is an offset into the arena, the constants or the picture. A kernel
+uses at most two of those, each as words and as vectors. Narrower integers are bit fields, and an `int` once loaded.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from engine.backends.compute.source import COMPARISONS, Renderer, is_float
+from engine.kernels.gpu.teams import Teamwork
+from engine.kernels.language import INDEX, Builder, Instruction, Memory, Type, Value
+from engine.kernels.views import Storage
+
+_SCALARS = {"float32": "float", "bool": "bool", "uint32": "uint"}
+_VECTOR_COMPARISONS = {"lt": "lessThan", "le": "lessThanEqual", "eq": "equal"}
+_FUNCTIONS = {"abs": "abs", "rint": "roundEven"}
+_IDS = {"task": "team * int(gl_WorkGroupSize.x) + member", "team": "team", "member": "member"}
+_WHOLE = 2.0**23
+"""Adding this much rounds to a whole number."""
+
+
+def binding(storage: Storage) -> int:
+    return 1 if storage.weight is not None else 0 if storage.size else 2
+
+
+def render(kernel: Teamwork) -> str:
+    """Its one uniform holds the dispatch's first team, a zero, and each argument's offset in words."""
+    return _GlslRenderer(kernel.build(), [binding(storage) for storage in kernel.arguments]).shader(kernel.members)
+
+
+class _GlslRenderer(Renderer):
+    def __init__(self, k: Builder, bindings: Sequence[int]) -> None:
+        super().__init__(k)
+        self._bindings = bindings
+        self._blocks: dict[str, tuple[int, str]] = {}
+        self._locals: dict[Memory, Type] = {}
+
+    def shader(self, members: int) -> str:
+        body, written = self.body(), {self._bindings[place] for place in self.written()}
+        return "\n".join([
+            "#version 310 es", "precision highp float;", "precision highp int;",
+            f"layout(local_size_x = {members}) in;",
+            f"layout(location = 0) uniform int u[{2 + len(self._bindings)}];",
+            *(
+                f"layout(std430, binding = {b}) {'readonly ' * (b not in written)}buffer B{name} "
+                f"{{ {kind} {name}[]; }};"
+                for name, (b, kind) in self._blocks.items()
+            ),
+            *(
+                f"shared {self.type(kind)} l{memory.place}[{count // kind.lanes}];"
+                for memory, count in self.local_arrays().items() for kind in [self._locals[memory]]
+            ),
+            "void main() {", "int team = u[0] + int(gl_WorkGroupID.x), member = int(gl_LocalInvocationID.x);",
+            *body, "}", "",
+        ])  # fmt: skip
+
+    def type(self, kind: Type) -> str:
+        scalar = _SCALARS.get(kind.element, "int")
+        return scalar if kind.lanes == 1 else f"{'' if scalar == 'float' else scalar[0]}vec{kind.lanes}"
+
+    def construct(self, kind: Type, parts: Sequence[str]) -> str:
+        return f"{self.type(kind)}({', '.join(parts)})"
+
+    def number(self, element: str, number: float) -> str:
+        if element != "float32":
+            return f"({number})" if abs(number) < 2**31 else f"int({int(number) % 2**32}u)"
+        bits = np.float32(number).view(np.uint32)
+        return f"({number:.9e})" if math.isfinite(number) else f"uintBitsToFloat({bits}u)"
+
+    def swizzle(self, value: Value, lanes: Sequence[int]) -> str:
+        return f"{self.name(value)}.{''.join('xyzw'[lane] for lane in lanes)}"
+
+    def compare(self, op: str, a: Value, b: Value) -> str:
+        left, right = self.name(a), self.name(b)
+        return (
+            f"({left} {COMPARISONS[op]} {right})"
+            if a.type.lanes == 1
+            else f"{_VECTOR_COMPARISONS[op]}({left}, {right})"
+        )
+
+    def choose(self, condition: str, compared: Type, yes: Value, no: Value) -> str:
+        if compared.lanes == 1:
+            return f"{condition} ? {self.name(yes)} : {self.name(no)}"
+        return f"mix({self.name(no)}, {self.name(yes)}, {condition})"
+
+    def load(self, kind: Type, memory: Memory, index: Value, offset: int) -> str:
+        if whole := self._whole(kind, memory, index, offset):
+            return whole
+        parts = []
+        for lane in range(kind.lanes):
+            word, shift = self._word(memory, index, offset + lane)
+            if shift is not None:
+                word = f"bitfieldExtract({word if kind.element[0] == 'u' else f'int({word})'}, {shift}, {_bits(kind)})"
+            parts.append(f"uintBitsToFloat({word})" if is_float(kind) else word)
+        return self.construct(kind, parts)
+
+    def store(self, value: Value, memory: Memory, index: Value, offset: int) -> str:
+        if whole := self._whole(value.type, memory, index, offset):
+            return f"{whole} = {self.name(value)};"
+        lines, mask = [], f"{2 ** _bits(value.type) - 1}u"
+        for lane in range(value.type.lanes):
+            word, shift = self._word(memory, index, offset + lane)
+            x = self.name(value) if value.type.lanes == 1 else self.swizzle(value, [lane])
+            x = f"floatBitsToUint({x})" if is_float(value.type) else f"uint({x})"
+            if shift is None:
+                lines.append(f"{word} = {x};")
+            else:  # Other invocations write the rest of the word.
+                lines.append(f"atomicAnd({word}, ~({mask} << {shift})); atomicOr({word}, ({x} & {mask}) << {shift});")
+        return " ".join(lines)
+
+    def expression(self, instruction: Instruction, result: Value) -> str:
+        op, _, operands, _ = instruction
+        if op in ("and", "or") and result.type.element == "bool":
+            left, right = (self.construct(Type("int32", result.type.lanes), [self.name(v)]) for v in operands)
+            return self.construct(result.type, [f"{left} {'&' if op == 'and' else '|'} {right}"])
+        text = super().expression(instruction, result)
+        if op in ("add", "fma") and is_float(result.type) and abs(operands[-1].offset) >= _WHOLE:
+            # A compiler may reassociate, and would cancel a rounding. ES 3.1 has no `precise`; an unknown zero does.
+            return f"intBitsToFloat(floatBitsToInt({text}) | u[1])"
+        return text
+
+    def special(self, instruction: Instruction) -> str:
+        op, result, operands, _ = instruction
+        if op == "barrier":
+            return "memoryBarrierShared(); barrier();"
+        if op in _IDS:
+            return _IDS[op]
+        assert result is not None
+        x, source, kind = self.name(operands[0]), operands[0].type, result.type
+        if op == "bitcast" and source.lanes > kind.lanes:
+            width = _bits(source)
+            fields = (f"({x}[{i}] & {2**width - 1}) << {i * width}" for i in range(source.lanes))
+            return " | ".join(fields)
+        if op == "bitcast":
+            return f"{'floatBitsToInt' if is_float(source) else 'intBitsToFloat'}({x})"
+        if op == "convert":
+            x, bits = self.construct(kind, [x]), _bits(kind)
+            return (
+                x
+                if bits == 32
+                else f"{x} & {2**bits - 1}"
+                if kind.element[0] == "u"
+                else f"bitfieldExtract({x}, 0, {bits})"
+            )
+        return f"{_FUNCTIONS[op]}({x})"
+
+    def _block(self, memory: Memory, kind: str) -> str:
+        name = f"{kind}s{self._bindings[memory.place]}"
+        self._blocks[name] = self._bindings[memory.place], kind
+        return name
+
+    def _whole(self, kind: Type, memory: Memory, index: Value, offset: int) -> str | None:
+        """The vector as one element of an array, where it can be. A local array has vectors of one size."""
+        place, aligned = f"{self.name(index)} + {offset}", self.factor(index, offset) % kind.lanes == 0
+        if memory.space == "local":
+            assert aligned and self._locals.setdefault(memory, kind) == kind
+            return f"l{memory.place}[({place}) >> {kind.lanes // 2}]"
+        if aligned and kind == Type("float32", 4):
+            return f"{self._block(memory, 'vec4')}[(u[{2 + memory.place}] + {place}) >> 2]"
+        return None
+
+    def _word(self, memory: Memory, index: Value, offset: int) -> tuple[str, str | None]:
+        """The word that holds an element, and the first of its bits if it has only some."""
+        place, bits = f"({self.name(index)} + {offset})", _bits(Type(memory.element))
+        block, start = self._block(memory, "uint"), f"u[{2 + memory.place}]"
+        if bits == 32:
+            return f"{block}[{start} + {place}]", None
+        each = 32 // bits
+        return f"{block}[{start} + ({place} >> {each // 2})]", f"(({place} & {each - 1}) * {bits})"
+
+
+def _bits(kind: Type) -> int:
+    return 32 if kind == INDEX else 8 * np.dtype(kind.element).itemsize
