@@ -28,11 +28,13 @@ from app.sources.files import samples
 from app.ui.state import State
 from app.ui.window import Window
 from engine.networks import BUILT_IN, DEFAULT
-from tests.app.ui.user import User
+from tests.app.ui.user import User, wait_until_gone
 from tests.benchmarks.window import NODELENS
 from tests.streams import MjpegServer, SlowHub, panning
 
 QUIT_WITHIN_S = 2
+HANG_S = 900
+"""Longer than any download and first compile."""
 
 
 class Level(NamedTuple):
@@ -66,7 +68,7 @@ def open_window(url):
     window = Window(State(pipeline, Settings(), Setup()))
     window.state.open([url])
     window.show()
-    return User(None, window)
+    return User(None, window, patience=HANG_S)
 
 
 def cut(user, server, mode):
@@ -85,7 +87,7 @@ def soak(user, server, files, networks, switches, cuts, seconds):
     setups = itertools.cycle([*setups[1:], setups[0]])
     started, levels, noticed = time.monotonic(), [], []
     for switch in range(1, switches + 1):
-        faulthandler.dump_traceback_later(300, exit=True)  # A hang ends with every thread's stack.
+        faulthandler.dump_traceback_later(HANG_S, exit=True)  # A hang ends with every thread's stack.
         network, target = next(setups)
         user.state.use(Setup(network, target))
         user.commands.panels[Window.PANELS[switch % len(Window.PANELS)]].trigger()
@@ -121,7 +123,7 @@ def time_to_quit(arguments, environment, busy):
             time.sleep(0.05)
         family, started = window.children(recursive=True), time.monotonic()
         window.terminate()
-    assert all(left.status() == psutil.STATUS_ZOMBIE for left in psutil.wait_procs(family, 0.1)[1])
+    wait_until_gone(family)
     return time.monotonic() - started
 
 

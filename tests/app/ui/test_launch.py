@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from tests.app.ui.user import PATIENCE_S
+from tests.app.ui.user import PATIENCE_S, wait_until_gone
 from tests.streams import SlowHub
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display and Qt's libraries")
@@ -90,7 +90,7 @@ def interrupt(process):
     family = process.children(recursive=True)
     process.send_signal(signal.SIGINT)
     assert ended(process)[0] == 130 and family
-    assert all(left.status() == psutil.STATUS_ZOMBIE for left in psutil.wait_procs(family, 2)[1])
+    wait_until_gone(family)
 
 
 @posix

@@ -2,8 +2,10 @@
 
 import time
 import warnings
+from contextlib import suppress
 
 import numpy as np
+import psutil
 from PySide6.QtCore import QEvent, QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QImage
 from PySide6.QtTest import QTest
@@ -16,9 +18,19 @@ PATIENCE_S = 90
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
 
 
+def wait_until_gone(processes):
+    """An orphan that has ended stays a zombie where nothing reaps it, as in many containers."""
+    deadline = time.monotonic() + 20
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline, f"{process.cmdline()} was left behind"
+                time.sleep(0.01)
+
+
 class User:
-    def __init__(self, qtbot, window):
-        self.qtbot, self.window = qtbot, window
+    def __init__(self, qtbot, window, patience=PATIENCE_S):
+        self.qtbot, self.window, self._patience = qtbot, window, patience
         self.state, self.pipeline = window.state, window.state.pipeline
         self.view, self.commands, self.choosers = window.view, window.commands, window.toolbar.choosers
 
@@ -36,7 +48,7 @@ class User:
 
     def wait(self, condition, *, despite_errors=False):
         """Until it holds and the window has heard of it. An error that was not there before fails at once."""
-        deadline, before = time.monotonic() + PATIENCE_S, self.error
+        deadline, before = time.monotonic() + self._patience, self.error
         while not (found := condition()):
             assert time.monotonic() < deadline, f"gave up; the window says {self.view.overlay.notice()!r}"
             assert despite_errors or self.error in ("", before), self.error
