@@ -10,6 +10,8 @@ import engine
 from engine import Options
 from engine.backends.cpu.isa import available
 from tests import operators
+from tests.shared import test_reference
+from tests.shared.conftest import shared  # noqa: F401
 
 HALVES = os.environ.get("EMULATED_CPU") != "cortex-a53"
 """Whether the processor has float16 arithmetic, without which fast math is float32."""
@@ -18,6 +20,7 @@ QUICK = {
     "float32": {"convolution", "winograd", "depthwise", "activations", "quantization", "shufflenet", "decoder"},
     "float16": {"convolution", "shufflenet"},
 }
+PHOTO_STEPS = {"mobilenetv3_small_100": 10, "mobilenetv3_large_100": 40, "efficientnet_b0": 67, "resnet18": 100}
 ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -55,3 +58,10 @@ def test_mobilenet(arithmetic):
     assert any("f16" in row.kernel for row in found.profile) == fast
     assert found.top[0].label == expected.top[0].label == "espresso"
     assert apart <= (0.02 if fast else 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "step"), PHOTO_STEPS.items())
+def test_agreement_with_timm(shared, name, step):  # noqa: F811
+    """In float16 where the processor has it, on some of the photos in `../shared`."""
+    test_reference.test_agreement_with_timm(shared, name, "fast-math" if HALVES else "cpu", step)

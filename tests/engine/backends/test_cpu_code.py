@@ -1,0 +1,157 @@
+"""The machine code, for processors and systems that this one cannot run."""
+
+import re
+import shutil
+import subprocess
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from engine import Options, nodes
+from engine.backends.cpu import compiler, isa, runner
+from engine.backends.cpu.render import render
+from engine.kernels.lowering import lower
+from tests import operators
+from tests.cpu_harness import instruction_set, random_schedule
+from tests.random_graphs import RandomGraph
+
+ARM, X86 = "aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"
+AVX512_VNNI = isa.with_vnni(isa.AVX512)
+SYSTEMS = {  # llvmlite loads only ELF objects on Windows, and asks for them so.
+    "SSE4.2, Linux": (isa.SSE, X86),
+    "SSE4.2, Windows": (isa.SSE, "x86_64-pc-windows-msvc-elf"),
+    "AVX2, macOS": (isa.AVX2, "x86_64-apple-darwin"),
+    "AVX2 VNNI, Windows": (isa.with_vnni(isa.AVX2), "x86_64-pc-windows-msvc-elf"),
+    "AVX-512, Linux": (isa.AVX512, X86),
+    "AVX-512 VNNI, Windows": (AVX512_VNNI, "x86_64-pc-windows-msvc-elf"),
+    "NEON, Linux": (isa.NEON, ARM),
+    "NEON, Windows": (isa.NEON_FP16, "aarch64-pc-windows-msvc-elf"),
+    "NEON float16, macOS": (isa.NEON_FP16, "arm64-apple-darwin"),
+}
+OPERAND = r"[xwvqdshb]\d+(\.\w+)?|sp|[xw]zr|[lam]s[lr]|[us]xt[bhwx]|pld\w+|eq|ne|[gl][te]|h[is]|l[os]|mi|pl|v[sc]"
+"""Words in Arm assembly that are no symbols."""
+LAYERS = {  # Input channels, side, and the node.
+    "1x1": (256, 28, nodes.Convolution(128)),
+    "late 1x1": (512, 7, nodes.Convolution(2048)),
+    "3x3, stride 2": (128, 56, nodes.Convolution(128, 3, 2, 1)),
+    "3x3": (128, 28, nodes.Convolution(128, 3, 1, 1)),
+}
+
+
+def kernels(graph, chosen, fast_math, taps=()):
+    machine = replace(chosen.machine, workers=4, narrow=chosen.machine.narrow if fast_math else None)
+    found = lower(graph, [*(node.name for node in graph.outputs), *taps], machine).kernels
+    return list({kernel.identity: kernel for kernel in found}.values())
+
+
+def assembly(source, chosen, triple):
+    machine = compiler.target_machine(chosen, triple)
+    return machine.emit_assembly(compiler.optimised(source, machine))
+
+
+def inner_loop(layer, chosen, triple, fast_math, instruction):
+    """Of the loops of one block, the instructions of that with the most multiply-adds."""
+    channels, side, op = LAYERS[layer]
+    b = operators.Bench()
+    b.out(b.inner(1, channels, side, side), op)
+    sources = [render(kernel.build(), "kernel", chosen) for kernel in kernels(b.root.graph, chosen, fast_math)]
+    text = "".join(assembly(source, chosen, triple) for source in sources)
+    loops = re.findall(r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\t\S+\t.*\1\n)", text, re.MULTILINE)
+    bodies = [[line.strip() for line in body.splitlines() if not line.startswith("\t.")] for _, body in loops]
+    products = [body for body in bodies if not any(re.match(r"st|vmov\w+\t%\w+, .*\((?!%rsp)", line) for line in body)]
+    return max(products or bodies, key=lambda body: sum(instruction in line for line in body))
+
+
+@pytest.mark.parametrize("fast_math", [False, True], ids=["float32", "float16"])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_the_neon_inner_loop_is_near_a_cortex_a76s_peak(layer, fast_math):
+    loop = inner_loop(layer, isa.NEON_FP16, ARM, fast_math, "fmla")
+    products = [line for line in loop if line.startswith("fmla")]
+    assert len(products) >= 32
+    assert all(re.search(r"\.8h" if fast_math else r"\.4s, v\d+\.s\[\d\]$", line) for line in products), products
+    assert not [line for line in loop if re.search(r"\b[qdsh]\d+, \[sp|^st", line)], "it spills"
+    if not (mca := shutil.which("llvm-mca-19") or shutil.which("llvm-mca")):
+        pytest.skip("llvm-mca is absent: install llvm-19")
+    # LLVM describes the Cortex-A76's pipelines under the name of its server twin, and gives `cortex-a76` an A57's.
+    command = [mca, f"-mtriple={ARM}", "-mcpu=neoverse-n1", "-iterations=200"]
+    report = subprocess.run(command, input="\n".join(loop), text=True, capture_output=True, check=True).stdout
+    share = len(products) / 2 / (int(re.search(r"Total Cycles: +(\d+)", report)[1]) / 200)
+    print(f"{layer}: {share:.1%} of two multiply-adds a cycle, {dict(Counter(line.split()[0] for line in loop))}")
+    assert share >= (0.6 if fast_math else 0.85), "float16 spends a third of its slots on spreading pairs"
+
+
+@pytest.mark.parametrize(
+    ("chosen", "fast_math", "instruction"),
+    [(isa.AVX512, False, "vfmadd"), (isa.AVX512, True, "vpmaddwd"), (AVX512_VNNI, True, "vpdpwssd")],
+)
+@pytest.mark.parametrize("layer", LAYERS)
+def test_the_avx512_inner_loop_has_whole_vectors_and_no_spills(layer, chosen, fast_math, instruction):
+    loop = inner_loop(layer, chosen, X86, fast_math, instruction)
+    products = [line for line in loop if line.startswith(instruction)]
+    assert len(products) >= 16 and all("%zmm" in line for line in products)
+    assert not [line for line in loop if re.search(r"\(%rsp\).*%zmm|%zmm.*\(%rsp\)", line)], "it spills"
+
+
+def quick(names):
+    return [pytest.param(name, marks=() if name in names else pytest.mark.slow) for name in operators.CASES]
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+@pytest.mark.parametrize("tiles", ["AVX-512 tiles", "NEON tiles"])
+@pytest.mark.parametrize("name", quick({"convolution", "shufflenet"}))
+def test_another_processors_tiles_give_the_right_answers_here(name, tiles, fast_math):
+    with instruction_set(tiles):
+        operators.build(name).check(Options("cpu", threads=2, fast_math=fast_math))
+
+
+def check_stands_alone(source, chosen, triple):
+    """No outside symbol can be counted on. On Windows, a frame of over a page would have to be probed."""
+    text = assembly(source, chosen, triple)
+    code = re.findall(r"^\t(?:lock\s+)?[a-z]\S*\t(.*)", text, re.MULTILINE)
+    named = set(re.findall(r"(?<![%\w.:{])[A-Za-z_.][\w.]*", re.sub(r"(//|;|# |@).*", "", "\n".join(code))))
+    own = set(re.findall(r"^([\w.$]+):", text, re.MULTILINE)) | {"CNTVCT_EL0"}
+    assert not {name for name in named - own if not re.fullmatch(OPERAND, name)}
+    if "windows" in triple:
+        grown = re.findall(r"subq\t\$(\d+), %rsp|sub\t\w+, sp, #(\d+)(, lsl #12)?", text)
+        assert all(int(x86 or arm) < 4096 and not shifted for x86, arm, shifted in grown), grown
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_the_runner_stands_alone(system):
+    check_stands_alone(runner.source(SYSTEMS[system][0]), *SYSTEMS[system])
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_a_call_to_a_library_would_be_seen(system):
+    source = "define float @f(float %x) { %y = frem float %x, 3.0  %z = fadd float %y, %x  ret float %z }"
+    with pytest.raises(AssertionError, match="fmodf"):
+        check_stands_alone(source, *SYSTEMS[system])
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.parametrize("name", quick({"quantization"}))
+def test_the_operators_stand_alone(name, system):
+    chosen, graph = SYSTEMS[system][0], operators.build(name).root.graph
+    for kernel in kernels(graph, chosen, False):
+        check_stands_alone(render(kernel.build(), "kernel", chosen), *SYSTEMS[system])
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_a_network_stands_alone(system, fast_math):
+    b, chosen = operators.Bench(), SYSTEMS[system][0]
+    s = b.root.branch().picture(nodes.Framing(56, 56), nodes.Normalize())
+    b.add(s, nodes.Convolution(64, 3, 2, 1), nodes.Activation("gelu"), nodes.Convolution(64, 3, 1, 1))
+    b.out(s, nodes.Convolution(96), nodes.DepthwiseConvolution(5), nodes.Pooling("average"), nodes.Softmax())
+    for kernel in kernels(s.graph, chosen, fast_math):
+        check_stands_alone(render(kernel.build(), "kernel", chosen), *SYSTEMS[system])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(180))
+def test_random_graphs_stand_alone(seed):
+    case, (chosen, triple) = RandomGraph(seed), list(SYSTEMS.values())[seed % len(SYSTEMS)]
+    with random_schedule(seed):
+        for kernel in kernels(case.graph, chosen, seed % 2, case.taps):
+            check_stands_alone(render(kernel.build(), "kernel", chosen), chosen, triple)
