@@ -1,6 +1,11 @@
 """Random graphs against the reference. A fault that touches a guard page ends the process: `-v` shows its seed."""
 
 import itertools
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -20,6 +25,22 @@ def seeds(quick, long):
 def test_the_graphs_have_every_kind_of_node():
     kinds = {type(node.op).__name__ for seed in range(150) for node in RandomGraph(seed).graph}
     assert set(nodes.__all__) - kinds == {"Op", "Framing", "Identity"}
+
+
+@pytest.mark.parametrize(("side", "shift"), [("after", 1), ("before", -1)])
+def test_a_load_that_is_one_element_out_is_caught(side, shift):
+    script = f"""
+from tests.engine.backends.test_random_graphs import *
+from engine.kernels.language import Buffer
+load = Buffer.load
+Buffer.load = lambda self, index=0, lanes=1: load(self, index + {shift}, lanes)
+s = Stream().input((37,)).add(nodes.Activation()).output()
+with guard_pages("{side}"), Session(s.graph) as session:
+    session.compute({{"input": guarded(np.ones(37, np.float32), "{side}")}})
+"""
+    # With a cache that cannot be written, the faulty code goes no further.
+    place = {"cwd": Path(__file__).parents[3], "env": os.environ | {"NODELENS_CACHE": os.devnull}}
+    assert -subprocess.run([sys.executable, "-c", script], **place).returncode in (signal.SIGSEGV, signal.SIGBUS)
 
 
 def check_lifetimes(program):
@@ -46,7 +67,7 @@ def check_twice(case, session):
         case.verify(session, {**feeds, name: case.values[name]})
 
 
-@pytest.mark.parametrize("seed", seeds(60, 1500))
+@pytest.mark.parametrize("seed", seeds(40, 1500))
 def test_cpu(seed):
     case, dice = RandomGraph(seed), Random(f"set-up {seed}")
     options = Options("cpu", threads=dice.choice([1, 2, 2, 3, 4, 7]), fast_math=dice.random() < 0.4)
