@@ -14,7 +14,7 @@ NAMES = ['say "hi"', "back\\", "\\N \\G", "a&amp;b <b>c</b>", '"]; x -> y; //', 
 
 def test_nodes_edges_and_stages():
     s = Stream("net", DummyAccessor()).input((1, 2, 4, 4))
-    s.branch().add(Convolution(2, 3, padding=1), "conv").add(Eltwise("add"), "sum", s).stage("block").output()
+    s.branch().add(Convolution(2, 3, padding=1), "conv").add(Eltwise("add"), "sum", s).stage("block").add(Activation())
     text = to_dot(s.graph)
     assert r'n1 [label="conv\nConvolution channels=2 kernel=3 padding=1\n1x2x4x4 F32"];' in text
     edges = [line.strip(" ;") for line in text.split("\n") if "->" in line]
