@@ -44,7 +44,7 @@ def apply(effects: Effects, x: Value, place: Sequence[Int], axis: int = 1) -> Va
             x = k.fma(x, effect.scale.load(k, place, lanes, axis), effect.shift.load(k, place, lanes, axis))
         else:
             other = effect.other.load(k, place, lanes, axis)
-            x = k.apply(effect.kind, other, x) if effect.swapped else k.apply(effect.kind, x, other)
+            x = k.combine(effect.kind, other, x) if effect.swapped else k.combine(effect.kind, x, other)
     return x
 
 

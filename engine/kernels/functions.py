@@ -55,6 +55,11 @@ def _any_log(x: Value) -> Value:
     return k.select(x > 0, k.select(x < math.inf, log(x), x), k.select(x.equals(0.0), -math.inf, math.nan))
 
 
+def _log1p(x: Value) -> Value:
+    """From 0 to 1. Where `1 + x` has lost the digits of `x`, the two bounds have met."""
+    return x.builder.min(x, x.builder.max(log(x + 1), x / (x + 1)))
+
+
 def sqrt(x: Value) -> Value:
     return x.builder.apply("sqrt", x)
 
@@ -126,7 +131,7 @@ ACTIVATIONS: dict[str, Callable[[Value, float, float, bool], Value]] = {
     "relu6": lambda x, a, b, rough: _clip(x, 0.0, 6.0),
     "sigmoid": lambda x, a, b, rough: _logistic(1.0, x),
     "silu": lambda x, a, b, rough: _logistic(x, x, 1.0, rough),
-    "softplus": lambda x, a, b, rough: x.builder.max(x, 0.0) + log(exp(-abs(x)) + 1),
+    "softplus": lambda x, a, b, rough: x.builder.max(x, 0.0) + _log1p(exp(-abs(x))),
     "sqrt": lambda x, a, b, rough: sqrt(x),
     "square": lambda x, a, b, rough: x * x,
     "tanh": lambda x, a, b, rough: _tanh(x * b) * a,

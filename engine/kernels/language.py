@@ -277,6 +277,11 @@ class Builder:
     def max(self, a: Operand, b: Operand) -> Operand:
         return self.apply("max", a, b) if isinstance(a, Value) or isinstance(b, Value) else max(a, b)
 
+    def combine(self, op: str, a: Value, b: Value) -> Value:
+        """As `apply`, but `min` and `max` keep a NaN on either side, as NumPy's do."""
+        result = self.apply(op, a, b)
+        return self.select(b.equals(b), result, b) if op in ("min", "max") else result
+
     def clamp(self, x: Value, low: Operand, high: Operand) -> Value:
         return self.min(self.max(x, low), high)
 

@@ -213,7 +213,7 @@ def best_tile(machine: Machine, narrow: bool, length: int, shortest: int, vector
 
     def cycles(pixels: int, wide: int) -> float:
         loads = pixels / (4 if machine.by_element else 1) + wide
-        return max(pixels * wide * (0.625 if spare else 0.5), loads * 0.6, 4) + 0.3 * wide + 0.05 * pixels + 0.3
+        return max(pixels * wide * (0.625 if spare else 0.5), loads * 0.6, 4) + 0.1 * wide + 0.02 * pixels + 0.1
 
     choices = []
     for wide in range(1, min(vectors, 8) + 1):

@@ -1,5 +1,6 @@
 """A graph as a list of kernels over one arena: what every compiling backend runs."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -80,5 +81,7 @@ class Program:
 
 def require_finite(name: str, array: Array) -> None:
     """Winograd and 16-bit arithmetic would spread one such value over its neighbours, so none is taken."""
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
+    if array.dtype.kind != "f" or math.isfinite(np.einsum(np.asarray(array), range(array.ndim), ())):
+        return  # A finite sum is the quickest proof.
+    if not np.isfinite(np.asarray(array)).all():
         raise InputError(f"input {name!r} holds NaN or infinity")

@@ -36,7 +36,7 @@ class Reduce(Pointwise):
             total = Variable(k.constant(neutral, self.grid.lanes))
             with k.loop(self.source.shape[axes[0]]) as index:
                 inner = over(axes[1:], [*place[: axes[0]], index, *place[axes[0] + 1 :]])
-                total.value = k.apply(op, inner, total.value)
+                total.value = k.combine(op, inner, total.value)
             return total.value
 
         result = over(axes, place)

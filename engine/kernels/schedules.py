@@ -1,5 +1,6 @@
 """Chooses each layer's algorithm, precision, tile and bands for a CPU, by an estimate of its cycles."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +24,7 @@ from engine.nodes.window import Sweep
 _FROM_SHARED_CACHE = 24
 _FROM_OWN_CACHE = 128
 _FROM_MEMORY = 8
-_TASK_CYCLES = 200
+_TASK_CYCLES = 500
 _TILE_CYCLES = 20
 
 
@@ -73,7 +74,8 @@ def convolution_choices(machine: Machine, layer: Layer, target: View) -> Iterato
             band, product, flat, work = _direct(
                 machine, layer, precision, rows, height % rows or rows, target.flat_rows
             )
-            cycles = _cycles(machine, work, batch * height / rows * layer.groups, product, layer.groups)
+            bands = batch * layer.groups * _bands(height, rows, product.pixels / layer.shape[3] if flat else 1)
+            cycles = _cycles(machine, work, bands, product, layer.groups)
             yield Choice(cycles, partial(direct, band, product, flat))
     sweeps = layer.down, layer.across
     if (
@@ -131,7 +133,10 @@ def window_choices(machine: Machine, sliding: Sliding) -> Iterator[Choice]:
                 if kept < machine.own_cache / 3
                 else _FROM_SHARED_CACHE**-1
             )
-            work = work._replace(compute=work.compute + rows * each_row * vectors + 2 * kept * product.panels * spill)
+            work = work._replace(
+                written=4 * rows * width * channels,
+                compute=work.compute + rows * each_row * vectors + 2 * kept * product.panels * spill,
+            )
             yield Choice(
                 _cycles(machine, work, bands, product) + extra,
                 partial(make, rows, product.vectors, (band, product, flat)),
@@ -139,11 +144,13 @@ def window_choices(machine: Machine, sliding: Sliding) -> Iterator[Choice]:
 
 
 class _Work(NamedTuple):
-    """For one band: the cycles to prepare it and to compute all its panels, and the bytes that each panel reads."""
+    """For one band: the cycles to prepare it and to compute all its panels, the bytes that each panel reads, and
+    the bytes of output."""
 
     prepare: float
     compute: float
     held: float
+    written: float
 
 
 def _direct(
@@ -161,7 +168,14 @@ def _direct(
     prepare = band.elements * (
         passes / machine.lanes_for(band.columns if band.planar else layer.inputs) + 4 / _FROM_SHARED_CACHE
     )
-    return band, product, flat, _Work(prepare, lines * (compute + finish), band.elements * 4 / precision.depth)
+    return (
+        band,
+        product,
+        flat,
+        _Work(
+            prepare, lines * (compute + finish), band.elements * 4 / precision.depth, 4 * rows * width * layer.outputs
+        ),
+    )
 
 
 def _winograd(machine: Machine, layer: Layer, target: View, transform: Transform) -> Iterator[Choice]:
@@ -178,7 +192,7 @@ def _winograd(machine: Machine, layer: Layer, target: View, transform: Transform
         for band in {*_sizes(tiles), *(size for size in (12, 14, 24, 28, 42, 56) if size < tiles)}:
             plain = Product(machine, precision, layer.outputs, (), layer.inputs, matrices=positions)
             product, compute = _tiled(plain, band, tiles % band or band)
-            prepare = band * vectors * positions * (5.0 if precision.scaled else 3.0)
+            prepare = band * vectors * positions * (9.0 if precision.scaled else 6.0)
             prepare += band * transform.outputs**2 * layer.inputs * 4 / _FROM_SHARED_CACHE
             finish = (
                 band
@@ -186,7 +200,12 @@ def _winograd(machine: Machine, layer: Layer, target: View, transform: Transform
                 * (positions * (3 + precision.scaled) + transform.outputs**2 * effects.cost(layer.after) / 2)
             )
             held = band * positions * 4 * (layer.inputs / precision.depth + product.vectors * product.lanes)
-            cycles = _cycles(machine, _Work(prepare, positions * compute + finish, held), tiles / band, product)
+            cycles = _cycles(
+                machine,
+                _Work(prepare, positions * compute + finish, held, 4 * band * transform.outputs**2 * layer.outputs),
+                _bands(tiles, band, product.pixels),
+                product,
+            )
             yield Choice(cycles, partial(make, product, band))
 
 
@@ -205,15 +224,22 @@ def _cycles(machine: Machine, work: _Work, bands: float, product: Product, group
     first_reads = min(tasks, panels * groups)
     roomy = work.held + 2 * panel / product.matrices < machine.own_cache * 0.7
     again = 0 if work.held + panel * panels * groups < machine.own_cache * 0.7 else (tasks - first_reads) * panel
-    fetch = first_reads * panel / _FROM_MEMORY + again / _FROM_SHARED_CACHE
+    fetch = first_reads * panel / _FROM_MEMORY + again / (_FROM_SHARED_CACHE / 2)
     reread = (
         0
         if work.held < machine.near_cache * 0.6
-        else work.held / (_FROM_OWN_CACHE * 2 if roomy else _FROM_SHARED_CACHE)
+        else work.held / (_FROM_OWN_CACHE * 4 if roomy else _FROM_SHARED_CACHE)
     )
     compute = tasks * (work.compute / panels + reread + _TASK_CYCLES)
+    # A band that workers share is written by one core and read by another.
+    compute += work.written / _FROM_SHARED_CACHE / machine.workers if math.ceil(bands) % machine.workers else 0
     # Weights are fetched while the panel before them is computed, though not for free.
     return max(1, round(tasks / panels + 0.4)) * work.prepare + max(compute, fetch) + 0.25 * min(compute, fetch)
+
+
+def _bands(total: int, size: int, tile: float) -> float:
+    """How many bands there are, the last one counting by its share of a whole one's tiles."""
+    return total // size + math.ceil(total % size / tile - 1e-9) / math.ceil(size / tile - 1e-9)
 
 
 def _busiest(machine: Machine, tasks: float) -> float:

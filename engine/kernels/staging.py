@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 
 from engine.kernels import effects
 from engine.kernels.effects import Effects
 from engine.kernels.language import INDEX, Buffer, Builder, Int, Value, Variable
-from engine.kernels.machine import Machine, ceil_div, round_up
+from engine.kernels.machine import Machine, ceil_div, even_parts, round_up
 from engine.kernels.precision import Precision, magnitude, peak_of
 from engine.kernels.product import Operand
-from engine.kernels.views import View, part_start
+from engine.kernels.views import View, part_start, vector_starts
 from engine.nodes.window import Sweep
 from engine.tensor import Shape
+
+_AT_ONCE = 6
+"""Vectors in one pass of a copying loop."""
 
 
 @dataclass(frozen=True)
@@ -98,13 +102,14 @@ class Band:
             gain = None
             if self.precision.scaled:
                 peaks = Variable(k.constant(0, self._lanes, "int32"))
-                with self._vectors(k, batch, group, first, count) as (_, x):
-                    peaks.value = k.max(magnitude(x), peaks.value)
+                with self._vectors(k, batch, group, first, count) as vectors:
+                    peaks.value = k.max(reduce(k.max, (magnitude(x) for _, x in vectors)), peaks.value)
                 peak = peak_of(k, peaks.value)
                 scale.store(0, peak * (1 / self.precision.largest))
                 gain = self.precision.largest / peak
-            with self._vectors(k, batch, group, first, count) as (place, x):
-                band.store(place, x if gain is None else self.precision.code(x, gain))
+            with self._vectors(k, batch, group, first, count) as vectors:
+                for place, x in vectors:
+                    band.store(place, x if gain is None else self.precision.code(x, gain))
         return Operand(band, *steps, scale.load() if self.precision.scaled else None)
 
     @property
@@ -117,20 +122,27 @@ class Band:
         return self.machine.lanes_for(max(self._width, 1) if self.planar else self.channels)
 
     @contextmanager
-    def _vectors(self, k: Builder, batch: Int, group: Int, first: Int, count: Int) -> Iterator[tuple[Int, Value]]:
-        """Each vector of the band that lies inside the source, with its place in the copy."""
+    def _vectors(self, k: Builder, batch: Int, group: Int, first: Int, count: Int) -> Iterator[list[tuple[Int, Value]]]:
+        """The vectors of the band that lie inside the source, a few at a time, with their places in the copy."""
         lanes, (channel, row, column) = self._lanes, self.strides
         outer, inner = (self.channels, self._width) if self.planar else (self._width, self.channels)
-        with (
-            k.loop(k.min(first + count, self.source.shape[2]), k.max(first, 0)) as y,
-            k.loop(outer) as i,
-            k.loop(ceil_div(inner, lanes)) as vector,
-        ):
-            j = part_start(k, vector, lanes, inner)
+        wide = even_parts(max(ceil_div(inner, lanes), 1), _AT_ONCE)
+        tall = even_parts(max(outer, 1), _AT_ONCE // wide)
+
+        def vector(y: Int, i: Int, j: Int) -> tuple[Int, Value]:
             c, x, axis = (i, j, 3) if self.planar else (j, i, 1)
             place = batch, group * self.channels + c, y, x
             value = effects.apply(self.before, self.source.load(k, place, lanes, axis), place, axis)
-            yield c * channel + (y - first) * row + (x + self.across.before) * column, value
+            return c * channel + (y - first) * row + (x + self.across.before) * column, value
+
+        span = min(wide * lanes, max(inner, 1))
+        with (
+            k.loop(k.min(first + count, self.source.shape[2]), k.max(first, 0)) as y,
+            k.loop(ceil_div(outer, tall)) as down,
+            k.loop(ceil_div(inner, span)) as along,
+        ):
+            top, left = part_start(k, down, tall, outer), part_start(k, along, span, inner)
+            yield [vector(y, top + i, left + int(j)) for i in range(tall) for j in vector_starts(span, lanes)]
 
     def _pad(self, k: Builder, band: Buffer, first: Int, count: Int) -> None:
         channel, row, column = self.strides

@@ -188,7 +188,7 @@ class Window(Kernel):
                         if isinstance(action, Filter):
                             values[i] = k.fma(x, weights[tap], values[i])
                         elif action.kind == "max":
-                            values[i] = k.max(values[i], x)
+                            values[i] = k.combine("max", values[i], x)
                         else:
                             values[i] = k.fma(x, x, values[i]) if action.kind == "l2" else values[i] + x
             for total, value in zip(totals, values, strict=True):

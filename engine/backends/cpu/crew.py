@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import numpy as np
 from engine.backends.cpu import runner
 from engine.backends.cpu.compiler import Library
 from engine.backends.cpu.memory import address, allocate
+from engine.backends.cpu.placement import Placement
 from engine.tensor import Array
 
 _PATIENCE_S = 200e-6
@@ -31,7 +31,7 @@ class Crew:
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
         self._start, self._resume, self._serve = (signature(library.address(n)) for n in ("start", "resume", "serve"))
         rate = _tick_rate(ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("ticks")))
-        self._ms_per_tick, self._steps, self._cores = 1e3 / rate, len(table) - 1, cores
+        self._ms_per_tick, self._steps = 1e3 / rate, len(table) - 1
         self._stamps = np.zeros(len(table), np.int64)
         scratches = allocate(scratch * threads)
         control = allocate(8 * (runner.CLAIMS + runner.APART * threads)).view(np.int64)
@@ -46,32 +46,23 @@ class Crew:
             bell.acquire()
             self._workers.append(threading.Thread(target=self._work, args=(number, bell), name="engine", daemon=True))
             self._workers[-1].start()
+        self._placement = Placement([worker.native_id or 0 for worker in self._workers], cores)
 
     def ring(self) -> None:
         """Wakes the workers. Doing so early hides the time that they take."""
+        if self._bells:
+            self._placement.spread()
         for bell in self._bells:
             if bell.locked():
                 bell.release()
 
     def run(self, first: int) -> Array:
         """Runs the kernels from `first` on, and returns the milliseconds of each."""
-        allowed = _keep_to(self._cores) if self._cores else None
-        step = self._steps
-        try:
-            step = first
-            step = self._start(self._control, first)
-            while step < self._steps:
-                # A worker has lost its core in mid-task. A nap lets the system move it to this one.
-                time.sleep(_NAP_S)
-                step = self._resume(self._control, step)
-        except BaseException:
-            # After Ctrl+C the frame is still finished: workers are reading the caller's arrays.
-            while self._resume(self._control, step) < self._steps:
-                pass
-            raise
-        finally:
-            if allowed:
-                _keep_to(allowed)
+        if self._placement.big:
+            with self._placement.on_big_cores():
+                self._frame(first)
+        else:
+            self._frame(first)
         return (self._stamps[first + 1 :] - self._stamps[first:-1]) * self._ms_per_tick
 
     def close(self) -> None:
@@ -82,22 +73,27 @@ class Crew:
                 if worker is not threading.current_thread():
                     worker.join()
 
+    def _frame(self, first: int) -> None:
+        try:
+            step = self._start(self._control, first)
+            while step < self._steps:
+                # A worker has lost its core in mid-task. A nap lets the system move it to this one.
+                self._placement.gather()
+                time.sleep(_NAP_S)
+                self._placement.spread()
+                step = self._resume(self._control, step)
+        except BaseException:
+            # After Ctrl+C the frame is still finished: workers are reading the caller's arrays.
+            step = first
+            while step < self._steps:
+                with suppress(KeyboardInterrupt):
+                    step = self._resume(self._control, step)
+            raise
+
     def _work(self, number: int, bell: threading.Lock) -> None:
-        if self._cores:
-            _keep_to(self._cores)
         while self._open and bell.acquire() and self._open:
             while self._serve(self._control, number):
                 time.sleep(_NAP_S)
-
-
-def _keep_to(cores: frozenset[int]) -> frozenset[int] | None:
-    """Confines this thread, and returns the cores that it had."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            allowed = frozenset(os.sched_getaffinity(0))
-            os.sched_setaffinity(0, cores)
-            return allowed
-    return None
 
 
 def _tick_rate(ticks: Callable[[], Any]) -> float:

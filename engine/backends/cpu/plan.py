@@ -71,23 +71,20 @@ class CpuPlan:
         start, program = perf_counter(), self._program
         self._crew.ring()
         route = program.route(feeds)
-        lent = []
-        for name, array in feeds.items():
-            if view := program.feeds.get(name):
+        # Each frame sets every address that can change, so that one which was refused or interrupted leaves none.
+        for name, view in program.feeds.items():
+            memory = self._memory[view.storage]
+            if (array := feeds.get(name)) is not None:
                 require_finite(name, array)
                 # The caller's array is read where it lies, unless it has to outlast the call.
                 if array.flags.c_contiguous and view.storage not in self._watched:
-                    self._point(view.storage, array)
-                    lent.append(view.storage)
+                    memory = array
                 else:
-                    view.array(self._memory[view.storage])[...] = array
+                    view.array(memory)[...] = array
+            self._point(view.storage, memory)
         regions = [self._cut(name, index, feeds) for index, (name, _) in enumerate(program.cutters) if name in feeds]
         host_ms = (perf_counter() - start) * 1e3
-        try:
-            times = route.times(self._crew.run(route.first))
-        finally:
-            for storage in lent:
-                self._point(storage, self._memory[storage])
+        times = route.times(self._crew.run(route.first))
         del regions
         times[0] += host_ms
         return route.steps, times
@@ -109,6 +106,7 @@ class CpuPlan:
         region, cut = cutter.cut(feeds[name])
         self._point(cutter.pixels.storage, region)
         if self._bound.get(cutter.places.storage) is not cut.places:
+            self._bound.pop(cutter.places.storage, None)  # Until all three are in place.
             between = np.empty(cut.between, np.uint8)
             for view, array in ((cutter.weights, cut.weights), (cutter.between, between), (cutter.places, cut.places)):
                 self._point(view.storage, array)

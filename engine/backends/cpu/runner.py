@@ -41,7 +41,7 @@ define i64 @ticks() nounwind {{
 }}
 
 ; Runs what is left of one thread's range, and returns how many tasks that was.
-define internal i64 @drain(ptr %control, ptr %row, i64 %base, i64 %owner, ptr %scratch) alwaysinline {{
+define internal i64 @drain(ptr %control, ptr %row, i64 %base, i64 %owner, i1 %own, ptr %scratch) alwaysinline {{
 entry:
   %function = load ptr, ptr %row
   %argumentsAt = call ptr @word(ptr %row, i64 1)
@@ -57,12 +57,21 @@ entry:
   %apart = mul i64 %owner, {APART}
   %place = add i64 %apart, {CLAIMS}
   %claim = call ptr @word(ptr %control, i64 %place)
+  ; Whoever has begun a range will finish it. Its last tasks are left alone: their data is in that core's cache.
+  %atFirst = load atomic i64, ptr %claim monotonic, align 8
+  %begun = icmp sgt i64 %atFirst, %low
+  %length = sub i64 %stop, %first
+  %part = udiv i64 %length, 8
+  %tail = add i64 %part, 1
+  %spared = select i1 %begun, i64 %tail, i64 0
+  %theirs = sub i64 %high, %spared
+  %limit = select i1 %own, i64 %high, i64 %theirs
   br label %look
 look:
   %count = phi i64 [0, %entry], [%count, %take], [%more, %run]
   %seen = load atomic i64, ptr %claim monotonic, align 8
   %ticket = call i64 @llvm.smax.i64(i64 %seen, i64 %low)
-  %left = icmp slt i64 %ticket, %high
+  %left = icmp slt i64 %ticket, %limit
   br i1 %left, label %take, label %end
 take:
   %next = add i64 %ticket, 1
@@ -124,7 +133,8 @@ work:
   %turn = phi i64 [0, %choose], [%nextTurn, %worked]
   %shifted = add i64 %worker, %turn
   %owner = urem i64 %shifted, %workers
-  %count = call i64 @drain(ptr %control, ptr %row, i64 %base, i64 %owner, ptr %scratch)
+  %own = icmp eq i64 %turn, 0
+  %count = call i64 @drain(ptr %control, ptr %row, i64 %base, i64 %owner, i1 %own, ptr %scratch)
   %any = icmp ne i64 %count, 0
   br i1 %any, label %report, label %worked
 report:
