@@ -1,3 +1,3 @@
 """The targets that the tests of sessions and of random graphs run on."""
 
-TARGETS = ["cpu"]
+TARGETS = ["cpu", "cl"]
