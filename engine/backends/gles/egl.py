@@ -21,7 +21,10 @@ def displays() -> list[Any]:
     """One for each device. The drivers of some boards cannot list devices, and have just a default display."""
     require_unforked("OpenGL ES")
     if b"EGL_EXT_platform_device" not in _client_extensions():
-        return [EGL.eglGetDisplay(EGL.EGL_DEFAULT_DISPLAY)]
+        try:
+            return [EGL.eglGetDisplay(EGL.EGL_DEFAULT_DISPLAY)]
+        except EGL.EGLError:
+            return []
     devices, count = (EGL.EGLDeviceEXT * _MOST_DEVICES)(), EGL.EGLint()
     eglQueryDevicesEXT(_MOST_DEVICES, devices, count)
     return [eglGetPlatformDisplayEXT(EGL_PLATFORM_DEVICE_EXT, device, None) for device in devices[: count.value]]

@@ -1,10 +1,5 @@
-"""The OpenCL devices that are there, and what each is as a machine. The quirks of drivers are all here."""
+"""The OpenCL devices that are there, and what each is as a machine."""
 
-import os
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -12,6 +7,7 @@ import pyopencl as cl
 from engine.backends.base import Device
 from engine.backends.compute.driver import forced_schedules, require_unforked
 from engine.backends.cores import usable_cores
+from engine.backends.opencl import pocl
 from engine.kernels.gpu.teams import Gpu
 from engine.kernels.machine import Machine
 
@@ -19,8 +15,6 @@ _NO_DRIVER = (
     "no OpenCL device was found. Install your GPU's OpenCL driver, or PoCL for the processor "
     "(on Debian and Ubuntu: sudo apt install pocl-opencl-icd)"
 )
-_WHEEL = "3.0-rc2"
-"""The version of the PoCL that pip brings."""
 
 
 class Found(NamedTuple):
@@ -31,7 +25,7 @@ class Found(NamedTuple):
 def find() -> list[Found]:
     """GPUs first, then the system's CPU drivers, then pip's, and last the platforms that fail."""
     require_unforked("OpenCL")
-    _prepare_pocl()
+    pocl.prepare()
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -49,27 +43,6 @@ def find() -> list[Found]:
     return found or [Found(Device("cl", 0, "OpenCL", "", _NO_DRIVER), None)]
 
 
-@cache
-def _prepare_pocl() -> object:
-    """Returns what has to live as long as the process."""
-    # Else it compiles each kernel twice: for its binary, and again at its first launch.
-    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    # It unpacks binaries into a folder of its own, and without one lists no device.
-    with suppress(OSError, RuntimeError):
-        caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = Path(os.environ.get("POCL_CACHE_DIR") or Path(caches, "pocl"))
-        if (
-            os.access(existing := next(p for p in (folder, *folder.parents) if p.exists()), os.W_OK)
-            and existing.is_dir()
-        ):
-            return None
-    with suppress(OSError):
-        temporary = TemporaryDirectory(prefix="nodelens-pocl-", ignore_cleanup_errors=True)
-        os.environ["POCL_CACHE_DIR"] = temporary.name
-        return temporary
-    return None
-
-
 def _kind(handle: Any) -> str:
     return "GPU" if handle.type & cl.device_type.GPU else "CPU" if handle.type & cl.device_type.CPU else "accelerator"
 
@@ -82,7 +55,7 @@ def _has_vectors(handle: Any) -> bool:
 def _rank(handle: Any) -> tuple[int, ...]:
     if _kind(handle) != "CPU":
         return int(_kind(handle) != "GPU"), bool(handle.host_unified_memory)
-    return 2, not _has_vectors(handle), handle.driver_version == _WHEEL
+    return 2, not _has_vectors(handle), pocl.from_pip(handle)
 
 
 def _problem(handle: Any) -> str | None:

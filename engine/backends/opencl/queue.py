@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from engine.backends.compute.driver import CrowdedError, Place, Transfer, choose_device, tick_of
-from engine.backends.opencl import hardware, programs
+from engine.backends.opencl import hardware, pocl, programs
 from engine.cache import Cache
 from engine.errors import TargetError
 from engine.kernels.base import Kernel
@@ -34,6 +34,7 @@ class Launch(NamedTuple):
 @cache
 def _context(handle: Any) -> Any:
     """One for each device, for as long as the process lives: a driver takes long to make one."""
+    pocl.name_processor(handle)
     return cl.Context([handle])
 
 

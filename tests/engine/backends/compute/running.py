@@ -1,0 +1,69 @@
+"""Ways to run the operator suite on a driver: with any schedule, and in a process of its own.
+
+python -m tests.engine.backends.compute.running DEVICE CASE...
+"""
+
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import engine
+from engine import Options
+from engine.backends.compute import building, plan
+from engine.backends.compute.driver import Place
+from tests import operators
+
+ROOT = Path(engine.__file__).parents[1]
+NAMES = [*operators.CASES, "pictures"]
+
+
+def needs(target):
+    problem = engine.backends.backend(target).devices()[0].problem
+    if problem:
+        pytest.skip(problem)
+
+
+def check(name, options):
+    """Returns the labels of the kernels that ran."""
+    if name == "pictures":
+        operators.check_pictures(options, ((1, 1), (37, 23), (301, 40), (5, 400)))
+        return set()
+    return {step.kernel for step in operators.build(name).check(options)}
+
+
+def pick_at_random(patch, seed):
+    """Any schedule that the tuner could come to, and not just the one with the best estimate."""
+    dice = random.Random(seed)
+    patch.setattr(building, "first", lambda choices: dice.choice(choices).make())
+
+
+def quick_and_slow(everything, quick):
+    return [pytest.param(*row, marks=() if quick(*row) else pytest.mark.slow) for row in everything]
+
+
+def spawn(*arguments, before=(), cwd=ROOT, **variables):
+    """Python, with those variables. Drivers read theirs once, as they start."""
+    command = [*before, sys.executable, "-P", *arguments]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | variables
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+
+
+def apart(driver, program):
+    """A buffer for each tensor, so that a checker sees any access outside one."""
+    return {storage: Place(driver.allocate(storage.size), 0) for storage in program.storages if storage.size}
+
+
+def main(device, *names):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plan, "allocate", apart)
+        for name in names:
+            pick_at_random(patch, name)
+            print(*check(name, Options("cl", device)), sep="\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
