@@ -50,6 +50,7 @@ class Video(Source):
         with file:
             capture = cv2.VideoCapture(file, cv2.CAP_FFMPEG, [])  # type: ignore[call-overload]
             try:
+                capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # Phones store upright videos on their side.
                 self.rate, self.count = frame_rate(capture), max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
                 self._play(capture)
             finally:

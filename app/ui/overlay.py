@@ -89,10 +89,11 @@ class Overlay:
             return "Drop a picture, a folder or a video here."
         if pipeline.frame is None:
             return f"Opening {pipeline.source.name}…"
+        if pipeline.loaded is None and (task := self._state.current_task()):
+            text, done, total = task.progress
+            return f"{text}… {done / total:.0%}" if total else f"{text}…"
         if pipeline.loaded is None:
-            return (
-                f"Loading {pipeline.wanted.title}…" if pipeline.loading else "No network is loaded. Choose one above."
-            )
+            return "No network is loaded. Choose one above."
         return ""
 
     def verdict(self, result: Result) -> tuple[str, str]:

@@ -168,6 +168,10 @@ class State(QObject):
 
         return self.pipeline.start(title, both)
 
+    def current_task(self) -> Task | None:
+        """The newest that the user should see."""
+        return next((task for task in reversed(self.pipeline.tasks) if task.title and not task.cancelled), None)
+
     def look_for_devices(self) -> None:
         """Starting every driver takes a core for a moment, so it waits until somebody reaches for the list."""
         if not self._looked_for_devices:

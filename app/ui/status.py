@@ -5,7 +5,6 @@ from PySide6.QtWidgets import QProgressBar, QStatusBar, QToolButton, QWidget
 from app.pipeline import Change
 from app.sources.live import Live
 from app.sources.pictures import Pictures
-from app.tasks import Task
 from app.ui.parts import RIGHT, Text, describe, row, shape_text
 from app.ui.state import State
 from engine.text import printable
@@ -37,18 +36,15 @@ class Status(QStatusBar):
         state.changed.connect(self._follow)
         state.said.connect(lambda text: self.showMessage(printable(text), 6000))
 
-    def _current(self) -> Task | None:
-        return next((task for task in reversed(self._state.pipeline.tasks) if task.title and not task.cancelled), None)
-
     def _cancel(self) -> None:
-        if task := self._current():
+        if task := self._state.current_task():
             task.cancel()
 
     def _follow(self, change: Change) -> None:
         if change & (Change.SOURCE | Change.REQUEST):
             self.source.say(" · ".join(filter(None, self._about_source())))
         if change & (Change.NETWORK | Change.TASKS):
-            task, loaded = self._current(), self._state.loaded
+            task, loaded = self._state.current_task(), self._state.loaded
             chosen = loaded.setup.preparation.get("preprocess") if loaded else None
             self.device.say(
                 (f"{chosen} preprocessing · " if chosen else "") + (loaded.outline.device if loaded else "")

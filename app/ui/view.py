@@ -107,7 +107,7 @@ class PictureView(QWidget):
                 if pipeline.problem:
                     painter.fillRect(self._box(frame), QColor(0, 0, 0, 150))
             self.overlay.paint(painter, self.font(), result)
-        if frame is not None:
+        if frame is not None and self.isVisible():
             self._state.meter.painted(frame, result, (perf_counter() - start) * 1e3)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
@@ -217,7 +217,8 @@ class PictureView(QWidget):
             self.fit()
         # Most answers change only the two panels, and scaling the whole picture again would double the cost.
         marks = result and (result.answer.crop, result.answer if result.answer.heat is not None else None)
-        if change & (Change.FRAME | Change.SOURCE | Change.NETWORK | Change.REQUEST) or marks != self._marks:
+        whole = Change.FRAME | Change.SOURCE | Change.NETWORK | Change.REQUEST
+        if change & (whole if result else whole | Change.TASKS) or marks != self._marks:
             self.update()
         elif Change.RESULT in change:
             self.update(self.overlay.top_box.toAlignedRect())

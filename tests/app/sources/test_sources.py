@@ -1,4 +1,5 @@
 import queue
+import struct
 import threading
 
 import numpy as np
@@ -63,3 +64,17 @@ def test_a_video_gives_the_very_frame_that_is_sought(tmp_path, name, codec):
     video.stop()
     video.thread.join()
     assert threading.active_count() == threads
+
+
+def test_a_phones_upright_video_is_turned(tmp_path):
+    picture = np.zeros((48, 64, 3), np.uint8)
+    picture[:, :32] = 255
+    data = (path := write_video(tmp_path / "phone.mp4", [picture] * 3, codec="mp4v")).read_bytes()
+    matrix = data.rindex(b"tkhd") + 44
+    path.write_bytes(data[:matrix] + struct.pack(">5i", 0, 1 << 16, 0, -1 << 16, 0) + data[matrix + 20 :])
+    video, frames = Video(path), queue.SimpleQueue()
+    video.start(lambda source, frame: frames.put(frame), lambda source: None)
+    pixels = frames.get(timeout=30).pixels
+    video.stop()
+    video.thread.join()
+    assert pixels.shape == (64, 48, 3) and pixels[:28].min() > 200 and pixels[36:].max() < 50
