@@ -1,0 +1,131 @@
+"""Listing and choosing devices, and the self-check."""
+
+from types import SimpleNamespace
+
+import psutil
+import pyopencl as cl
+import pytest
+
+from engine import Options, TargetError
+from engine.backends import opencl
+from engine.backends.compute import selfcheck
+from engine.backends.compute.driver import SCHEDULES, choose_device, tick_of
+from engine.backends.opencl import hardware
+from engine.backends.opencl.queue import OpenClDriver
+from engine.options import quiet
+from tests.engine.backends.compute.running import spawn
+
+
+def device(name, kind=cl.device_type.CPU, **changes):
+    usual = {
+        "native_vector_width_float": 8, "driver_version": "1", "host_unified_memory": True, "available": True,
+        "compiler_available": True, "endian_little": True, "max_work_group_size": 256, "max_compute_units": 6,
+        "max_work_item_sizes": [128, 128, 128], "extensions": "", "local_mem_size": 4096,
+        "local_mem_type": cl.device_local_mem_type.GLOBAL,
+    }  # fmt: skip
+    return SimpleNamespace(name=name, type=kind, **usual | changes)
+
+
+def fail():
+    raise cl.RuntimeError("clGetDeviceIDs failed")
+
+
+@pytest.fixture
+def crowd(monkeypatch):
+    lists = [
+        fail,
+        list,
+        lambda: [device("pip", driver_version="3.0-rc2"), device("llvmpipe", native_vector_width_float=1)],
+        lambda: [device("system"), device("no compiler", cl.device_type.GPU, compiler_available=False)],
+        lambda: [device("Iris 630", cl.device_type.GPU), device("Radeon", cl.device_type.GPU, host_unified_memory=0)],
+    ]
+    monkeypatch.setattr(cl, "get_platforms", lambda: [SimpleNamespace(name="maker", get_devices=f) for f in lists])
+    return opencl.devices()
+
+
+def test_a_gpu_comes_first_and_a_broken_platform_hides_no_other(crowd):
+    assert [d.name for d in crowd] == ["Radeon", "Iris 630", "system", "pip", "llvmpipe", "no compiler", "maker"]
+    assert [bool(d.problem) for d in crowd] == [False] * 5 + [True] * 2
+
+
+def test_a_device_is_chosen_by_index_or_name(crowd):
+    chosen = [choose_device(crowd, wanted).name for wanted in (None, 2, "3", " iris ", "PIP")]
+    assert chosen == ["Radeon", "system", "pip", "Iris 630", "pip"]
+    for wanted, message in ((630, "no device 630.*0 .Radeon"), ("Mali", "no device 'Mali'"), (5, "has no compiler")):
+        with pytest.raises(TargetError, match=message):
+            choose_device(crowd, wanted)
+
+
+def test_no_driver_says_how_to_get_one(monkeypatch):
+    monkeypatch.setattr(cl, "get_platforms", fail)
+    with pytest.raises(TargetError, match="pocl-opencl-icd"):
+        OpenClDriver(Options("cl"))
+
+
+def test_limits_and_float16_come_from_the_device(monkeypatch):
+    plain = hardware.machine(device("a", cl.device_type.GPU), None, True)
+    assert (plain.workers, plain.largest_team, plain.local_bytes) == (6, 128, 4096)
+    assert plain.narrow is None and not plain.fast_local
+    able = device("b", cl.device_type.GPU, extensions="x cl_khr_fp16", local_mem_type=cl.device_local_mem_type.LOCAL)
+    assert hardware.machine(able, None, True).narrow == "float16" and hardware.machine(able, None, False).narrow is None
+    assert hardware.machine(able, None, False).fast_local
+    monkeypatch.setenv(SCHEDULES, "fast")
+    with pytest.raises(TargetError, match="must be gpu or gpu-local"):
+        hardware.machine(able, None, False)
+
+
+def test_a_clock_in_other_units_is_scaled_and_a_dead_one_is_not_used(monkeypatch):
+    now = [0]
+    monkeypatch.setattr("time.sleep", lambda seconds: now.append(now[-1] + round(seconds * 1e9)))
+    monkeypatch.setattr("time.perf_counter_ns", lambda: now[-1])
+    assert tick_of(lambda: now[-1] + 5) == 1
+    assert tick_of(lambda: now[-1] * 3 // 125) == pytest.approx(125 / 3)
+    assert tick_of(lambda: 0) == 0
+
+
+@pytest.fixture
+def check(monkeypatch, tmp_path):
+    """The self-check of a driver that was never seen, whose child first runs some code."""
+    monkeypatch.setattr(selfcheck, "_passed", {})
+    script, driver = selfcheck._CHILD, OpenClDriver(Options("cl"))
+    driver.identity = str(tmp_path)
+
+    def run(code, progress=quiet):
+        monkeypatch.setattr(selfcheck, "_CHILD", f"{code}\n{script}")
+        return selfcheck.require_sound(driver, Options("cl"), progress)
+
+    return run
+
+
+def test_a_pass_is_remembered_and_a_failure_is_not(check, monkeypatch, tmp_path):
+    (tmp_path / "engine.py").write_text("raise SystemExit('the wrong engine')")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(TargetError, match="self-check: the driver crashed"):
+        check("import os; os.abort()")
+    tick = check("print('a driver that chatters', end='')")
+    selfcheck._passed.clear()
+    assert check("import os; os.abort()") == tick
+
+
+def test_wrong_answers_are_refused(check, monkeypatch, tmp_path):
+    monkeypatch.setenv("NODELENS_CACHE", str(tmp_path))
+    with pytest.raises(TargetError, match="computes wrong answers"):
+        check("from engine.kernels import functions; functions._LOG2_E = 1.45")
+
+
+def test_cancelling_ends_the_child(check, tmp_path):
+    def cancel(*_):
+        if (tmp_path / "pid").exists() and (tmp_path / "pid").read_text():
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        check(f"import os, time; open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid())); time.sleep(99)", cancel)
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+def test_pips_driver_with_no_linker_gives_a_message(tmp_path):
+    pytest.importorskip("pocl_binary_distribution")
+    script = "import engine; engine.Session(engine.Stream().input((1, 4)).output().graph, engine.Options('cl'))"
+    nothing = dict.fromkeys(("PATH", "OCL_ICD_VENDORS", "NODELENS_CACHE", "POCL_CACHE_DIR"), str(tmp_path))
+    done = spawn("-c", script, **nothing)
+    assert done.returncode == 1 and "TargetError" in done.stderr and "It needs a linker" in done.stderr

@@ -1,0 +1,133 @@
+"""The tuner's decisions, on times that the tests dictate, and its file."""
+
+import json
+from itertools import count
+
+import pytest
+
+from engine import InputError, OptionError, Options, Session, nodes
+from engine.backends.compute import tuner, tuner_file
+from engine.backends.compute.driver import SCHEDULES
+from engine.backends.compute.plan import QueuePlan
+from engine.backends.compute.tuner_file import Result
+from tests import operators
+from tests.engine.backends.compute.running import spawn
+
+WINNER = Result("abc", "tile", 2)
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    monkeypatch.setattr(tuner, "_CANDIDATES", 3)
+    b = operators.Bench()
+    b.out(b.inner(1, 16, 12, 12), nodes.Convolution(32, 3))
+    return b
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "new" / "tuner.json"
+
+
+def dictate(monkeypatch, ms):
+    """`ms(rank, frame)` is the time of the kernel that came `rank`th. Returns those kernels."""
+    seen, real, frames = {}, QueuePlan.time_kernels, count()
+
+    def time_kernels(plan, feeds):
+        (kernel,), frame = plan._program.kernels, next(frames) // 2 % (1 + tuner._HEATS * tuner._FRAMES)
+        return dict.fromkeys(real(plan, feeds), ms(seen.setdefault(kernel.identity, len(seen)), frame))
+
+    monkeypatch.setattr(QueuePlan, "time_kernels", time_kernels)
+    return seen
+
+
+def running(bench, options):
+    with Session(bench.root.graph, options) as session:
+        return session._plan._program.kernels[0].identity
+
+
+def layers(path):
+    (results,) = json.loads(path.read_text())["devices"].values()
+    return list(results.values())
+
+
+@pytest.mark.parametrize("forced", ["", "gpu-local"])
+def test_a_gain_is_kept_and_used_from_then_on(bench, path, forced, monkeypatch):
+    monkeypatch.setenv(SCHEDULES, forced)
+    seen, told = dictate(monkeypatch, lambda rank, _: (1.0, 0.8, 0.9)[rank]), []
+    Session(
+        bench.root.graph, Options("cl", None, 2, False, True, path), progress=lambda *news: told.append(news)
+    ).close()
+    assert len(seen) == 3 and [layer["tried"] for layer in layers(path)] == [3]
+    done = [done for task, done, _ in told if task == "Tuning"]
+    assert done == sorted(done) and done[0] < done[-1] <= 100
+    assert seen[running(bench, Options("cl", threads=2, tuner_file=path))] == 1
+    assert seen[running(bench, Options("cl", threads=2))] == 0
+    bench.check(Options("cl", threads=2, tuner_file=path))
+
+
+def test_a_gain_that_is_small_or_does_not_repeat_is_not_kept(bench, path, monkeypatch):
+    seen = dictate(monkeypatch, lambda rank, frame: (1.0, 0.99, 0.5 if frame <= 2 * tuner._FRAMES else 1.0)[rank])
+    assert seen[running(bench, Options("cl", None, 2, False, True, path))] == 0 and len(seen) == 3
+
+
+def test_the_budget_ends_it_and_the_next_call_goes_on(bench, path, monkeypatch):
+    options = Options("cl", None, 2, False, True, path)
+    seen = dictate(monkeypatch, lambda rank, _: 1 / (1 + rank))
+    with monkeypatch.context() as patch:
+        patch.setattr(tuner, "monotonic", lambda: 1e9 * (len(seen) == 3))
+        assert seen[running(bench, options)] == 1 and layers(path)[0]["tried"] == 2
+    assert seen[running(bench, options)] == 2
+    monkeypatch.setenv(tuner.BUDGET, "soon")
+    with pytest.raises(OptionError, match="positive number"):
+        running(bench, options)
+
+
+def test_real_times_go_to_the_users_data_folder(bench, monkeypatch, tmp_path):
+    monkeypatch.setattr("platformdirs.user_data_path", lambda *_, **__: tmp_path)
+    bench.check(Options("cl", threads=2, enable_tuner=True))
+    assert layers(tmp_path / "tuner.json")[0]["tried"] == 3
+
+
+def test_the_file_keeps_other_devices_and_layers(path):
+    for device, layer in (("a", "one"), ("b", "one"), ("a", "two")):
+        tuner_file.write(path, device, {layer: WINNER})
+    path.write_text(path.read_text().replace("\n", "\r\n"), "utf-8-sig")
+    assert [tuner_file.read(path, device) for device in "abc"] == [{"one": WINNER, "two": WINNER}, {"one": WINNER}, {}]
+
+
+def test_a_kill_while_writing_leaves_the_old_file(path):
+    tuner_file.write(path, "a", {"one": WINNER})
+    script = f"""
+import os, pathlib
+from engine.backends.compute import tuner_file
+write = pathlib.Path.write_text
+pathlib.Path.write_text = lambda path, text, *_: (write(path, text[:20]), os._exit(9))
+tuner_file.write(pathlib.Path({str(path)!r}), "b", {{}})
+"""
+    assert spawn("-c", script).returncode == 9 and tuner_file.read(path, "a") == {"one": WINNER}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"version": 2}', "has version 2, not 1"),
+        (b'{"version": 1, "dev', "damaged"),
+        (b"\xff\xd8 a photo", "not a tuner file"),
+        (b"[]", "not a tuner file"),
+        (b'{"version": 1, "devices": {"a": {"b": {"choice": "", "label": "", "tried": "3"}}}}', "damaged"),
+    ],
+)
+def test_a_file_that_is_not_understood_is_refused_and_left_alone(bench, tmp_path, content, message):
+    (path := tmp_path / "mine.json").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        running(bench, Options("cl", enable_tuner=True, tuner_file=path))
+    assert path.read_bytes() == content
+
+
+def test_a_file_that_cannot_be_written_is_refused_before_any_timing(bench, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    seen = dictate(monkeypatch, lambda *_: 1.0)
+    with pytest.raises(InputError, match="cannot write the tuner file"):
+        running(bench, Options("cl", enable_tuner=True, tuner_file=tmp_path / "file" / "tuner.json"))
+    assert not seen
