@@ -13,6 +13,8 @@ def main() -> int:
     """The entry point."""
     # NumPy's BLAS would start a spinning thread on each core, and no compiled target uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The hub's client would make a request of its own, and describe this computer in each of ours.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     warnings.filterwarnings("ignore", module="PIL")  # A damaged picture gets one message, which names its file.
     try:
         return run(sys.argv[1:])

@@ -66,6 +66,7 @@ def test_first_use_downloads_and_later_ones_make_no_request(hub, spawn, quick, n
     first = spawn(*CLASSIFY)
     assert "Downloading mobilenetv3_small_050.pets" in first.err
     assert first.records[0]["top"] == quick("classify", "a.png", "--json").records[0]["top"]
+    assert {name for _, name in hub.requests} == {"config.json", "model.safetensors"}
     hub.requests.clear()
     assert nodelens(*CLASSIFY).out == first.out
     assert nodelens("download", NAME).status == 0
