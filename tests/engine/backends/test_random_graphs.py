@@ -11,7 +11,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from engine import Options, Session, Stream, nodes, tensor
+from engine import Options, Session, Stream, nodes
 from engine.kernels.language import ALIGNMENT
 from tests.cpu_harness import RUNNABLE, guard_pages, guarded, instruction_set, random_schedule
 from tests.random_graphs import RandomGraph
@@ -99,6 +99,14 @@ def layouts(picture, side):
     yield np.broadcast_to(guarded(picture[:1], side), (height, width, 3))
 
 
+def resized(picture, framing, tie=1e-3):
+    """The levels before their last rounding, and how far rounding may take each: a half may go either way."""
+    down, across = framing.tables(*picture.shape[:2])
+    between = across.apply(picture, 1).clip(0, 255)
+    doubt = down._replace(weights=np.abs(down.weights)).apply(np.abs(between % 1 - 0.5) < tie, 0)
+    return down.apply(np.floor(between + 0.5), 0).clip(0, 255), 0.5 + tie + doubt
+
+
 @pytest.mark.parametrize("seed", seeds(8, 200))
 def test_pictures(seed):
     dice, random = Random(seed), np.random.default_rng(seed)
@@ -110,8 +118,6 @@ def test_pictures(seed):
         for _ in range(5):
             size = [dice.choice([1, 2, 3, dice.randint(4, 60), dice.randint(60, 700)]) for _ in range(2)]
             for picture in layouts(random.integers(0, 256, (*size, 3), np.uint8), side):
-                tensor.PICTURE.check(picture, "the picture")
-                expected = s.graph["resize"].op.compute([picture], {})
-                # A sum that lies on a half may round either way, in each of the two passes.
-                apart = np.abs(session.compute({"picture": picture})["output"] - expected)
-                assert apart.max() <= 2 and (apart > 0).sum() <= 2 + 0.2 * apart.size, (framing, size, picture.strides)
+                found = session.compute({"picture": picture})["output"][0].transpose(1, 2, 0)
+                expected, slack = resized(picture, framing)
+                assert (np.abs(found - expected) <= slack).all(), (framing, size, picture.strides)
