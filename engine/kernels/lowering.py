@@ -19,6 +19,7 @@ from engine.kernels.program import Program, Route
 from engine.kernels.schedules import Sliding
 from engine.kernels.views import View
 from engine.kernels.windows import Pool
+from engine.kernels.winograd import transforms_for
 from engine.nodes.filters import Filter
 from engine.passes.fuse import Fuser, Group
 from engine.passes.simplify import simplify
@@ -106,10 +107,11 @@ class _Lowering:
         return isinstance(node.op, nodes.Pooling) and node.op.kernel is not None
 
     def _worth_fusing(self, producer: Node, window: Node) -> bool:
-        """Groups come after a deep layer, whose rows at a band's edges would cost too much to compute twice."""
+        """Not where that rules Winograd out, nor for groups: the deep layer before them is too costly to overlap."""
         assert isinstance(producer.op, nodes.Convolution)
         grouped = isinstance(window.op, nodes.Convolution) and window.op.groups < window.op.channels
-        return producer.op.groups == 1 and not grouped
+        inputs = self.graph[producer.inputs[0]].spec.shape[1]
+        return producer.op.groups == 1 and not grouped and not transforms_for(*producer.op.sweeps, inputs)
 
     def group(self, group: Group) -> View:
         """Appends the group's kernels, and returns its output."""

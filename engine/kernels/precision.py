@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from engine.kernels.functions import ROUNDER
-from engine.kernels.language import Buffer, Builder, Int, Value
+from engine.kernels.language import Buffer, Builder, Value
 from engine.kernels.machine import Machine
 from engine.tensor import Array
 
@@ -42,8 +42,12 @@ class Precision:
     def code(self, x: Value, gain: Value) -> Value:
         return (x * gain).to(self.element)
 
-    def words(self, buffer: Buffer, index: Int, count: int = 1) -> Value:
-        values = buffer.load(index, count * self.depth)
+    def by_element(self, machine: Machine) -> bool:
+        """Whether a word can be multiplied straight from a lane of a register."""
+        return machine.by_element and not self.scaled
+
+    def load(self, buffer: Buffer, word: int) -> Value:
+        values = buffer.load(word * self.depth, self.depth)
         return values.bits_as(self.word) if self.scaled else values
 
     def multiply_add(self, a: Value, w: Value, total: Value) -> Value:
@@ -62,7 +66,7 @@ class Int16(Precision):
 
     @property
     def largest(self) -> float:
-        # The largest activation is some twenty times the mean weight's multiple of its own rounding error.
+        # Balances the two rounding errors, given that a peak is some twenty times a typical activation.
         return min(32767, math.isqrt(20 * 2**31 // self.terms))
 
     def gains(self, weights: Array) -> Array:

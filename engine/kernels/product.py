@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from engine.kernels.language import Buffer, Builder, Int, Value, Variable
-from engine.kernels.machine import Machine, ceil_div, even_parts, round_up
+from engine.kernels.machine import Machine, ceil_div
 from engine.kernels.precision import Precision
 from engine.kernels.views import part_start, vector_starts
 from engine.tensor import Array, Shape
@@ -139,6 +138,7 @@ class Product:
     ) -> list[list[Value]]:
         k, precision, lanes = matrix.builder, self.precision, self.lanes
         width, zero = vectors * lanes, k.constant(0, lanes, precision.word)
+        by_element = precision.by_element(self.machine)
         firsts = [
             zero if precision.scaled else matrix.load((self.steps + 1) * width + v * lanes, lanes)
             for v in range(vectors)
@@ -151,27 +151,18 @@ class Product:
             for line in range(0, count * pace, _LINE):
                 ahead.prefetch(step * pace + line)
             values = [[total.value for total in row] for row in sums]
-            gulp = count if self.machine.by_element and count in (2, 4) else 1
+            pixels = [source.at(pixel * a.pixel) for pixel in range(self.pixels)]
+            held = [pixel.load(0, count) for pixel in pixels] if by_element and count in (2, 4) else []
             for i in range(count):
                 w = [matrix.load((step + i) * width + v * lanes, lanes) for v in range(vectors)]
-                if i % gulp == 0:
-                    held = (
-                        [precision.words(source, p * a.pixel + i * precision.depth, gulp) for p in range(self.pixels)]
-                        if gulp > 1
-                        else []
-                    )
                 for p, row in enumerate(values):
-                    word = (
-                        held[p].shuffle([i] * lanes)
-                        if held
-                        else precision.words(source, p * a.pixel + i * precision.depth)
-                    )
+                    word = held[p].shuffle([i] * lanes) if held else precision.load(pixels[p], i)
                     row[:] = [precision.multiply_add(word, *pair) for pair in zip(w, row, strict=True)]
             _assign(sums, values)
 
         def span(source: Buffer, step: Int, count: int) -> None:
-            unroll = 4 if self.machine.by_element or self.pixels * vectors <= 16 else 2
-            whole = count // unroll * unroll if count > 4 or self.machine.by_element else 0
+            unroll = 4 if by_element or self.pixels * vectors <= 16 else 2
+            whole = count // unroll * unroll if count > 4 or by_element else 0
             if whole:
                 with k.loop(whole, step=unroll) as i:
                     steps(source.at(i * precision.depth), step + i, unroll)
@@ -200,27 +191,3 @@ def _assign(variables: Sequence[Sequence[Variable]], values: Sequence[Sequence[V
     for row, new in zip(variables, values, strict=True):
         for variable, value in zip(row, new, strict=True):
             variable.value = value
-
-
-@lru_cache(maxsize=4096)
-def best_tile(machine: Machine, narrow: bool, length: int, shortest: int, vectors: int) -> tuple[float, int, int]:
-    """The cycles for one step over a line of `length` pixels, and the tile's pixels and vectors.
-
-    Two multiply-adds and two loads issue in a cycle, and a sum is ready again after four. Weights come from
-    the second level of cache, so of two tiles that are level the taller wins.
-    """
-    spare = narrow and not machine.fused_pairs
-
-    def cycles(pixels: int, wide: int) -> float:
-        loads = pixels / (4 if machine.by_element else 1) + wide
-        return max(pixels * wide * (0.625 if spare else 0.5), loads * 0.6, 4) + 0.1 * wide + 0.02 * pixels + 0.1
-
-    choices = []
-    for wide in range(1, min(vectors, 8) + 1):
-        free = machine.registers - wide - spare
-        most = min(free // (wide + 1) if machine.by_element else (free - 1) // wide, 14, shortest)
-        if most > 0:
-            pixels, rest = even_parts(length, most), vectors % wide
-            panels = vectors // wide * cycles(pixels, wide) + (cycles(pixels, rest) if rest else 0)
-            choices.append((round_up(length, pixels) // pixels * panels, pixels, wide))
-    return min(choices)

@@ -19,6 +19,7 @@ from engine.kernels.machine import Machine, ceil_div, round_up
 from engine.kernels.precision import magnitude, peak_of
 from engine.kernels.product import Operand, Product
 from engine.kernels.views import View, part_start
+from engine.nodes.window import Sweep
 from engine.tensor import Array, Shape
 
 # Beside 0 and infinity, each with both signs. A reciprocal pair loses fewer bits than the usual 1 and 2.
@@ -60,6 +61,13 @@ class Transform:
             ends = [m[0]] * (i == 0) + [m[-1]] * (i == self.outputs - 1)
             results.append(_combine([1.0] * len(ends) + [p**i for p in _POINTS[self.side]], ends + mixed[i % 2]))
         return results
+
+
+def transforms_for(down: Sweep, across: Sweep, inputs: int) -> list[Transform]:
+    """Those that suit a layer. Few input channels do not repay them, and an odd one would leave half a word stale."""
+    square = all(sweep.span == sweep.kernel == down.kernel and sweep.stride == 1 for sweep in (down, across))
+    known = Transform(2, 3), Transform(4, 3), Transform(2, 5)
+    return [t for t in known if square and t.taps == down.kernel and inputs >= 8 and inputs % 2 == 0]
 
 
 def _combine(factors: Sequence[float] | Array, values: Sequence[Value]) -> Value:
