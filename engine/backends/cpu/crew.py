@@ -4,7 +4,7 @@ import ctypes
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from engine.backends.cpu import runner
 from engine.backends.cpu.compiler import Library
 from engine.backends.cpu.memory import address, allocate
 from engine.backends.cpu.placement import Placement
+from engine.backends.cpu.roster import Roster
 from engine.tensor import Array
 
 _PATIENCE_S = 200e-6
@@ -31,14 +32,14 @@ class Crew:
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
         self._start, self._resume, self._serve = (signature(library.address(n)) for n in ("start", "resume", "serve"))
         rate = _tick_rate(ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("ticks")))
-        self._ms_per_tick, self._steps = 1e3 / rate, len(table) - 1
-        self._stamps = np.zeros(len(table), np.int64)
+        self._steps, self._times, self._roster = len(table) - 1, np.zeros(len(table) - 1), Roster(threads)
         scratches = allocate(scratch * threads)
         control = allocate(8 * (runner.CLAIMS + runner.APART * threads)).view(np.int64)
-        control[[runner.TABLE, runner.STAMPS, runner.SCRATCH]] = list(map(address, (table, self._stamps, scratches)))
+        control[[runner.TABLE, runner.TIMES, runner.SCRATCH]] = list(map(address, (table, self._times, scratches)))
         control[[runner.STEPS, runner.WORKERS, runner.SCRATCH_STRIDE]] = self._steps, threads, scratch
-        control[[runner.PATIENCE, runner.ORIGIN]] = int(rate * _PATIENCE_S), -1
-        self._control, self._owned = address(control), (library, table, scratches, control, owned)
+        control[[runner.PATIENCE, runner.ORIGIN, runner.ACTIVE]] = int(rate * _PATIENCE_S), -1, threads
+        control.view(np.float64)[runner.MS_PER_TICK] = 1e3 / rate
+        self._words, self._control, self._owned = control, address(control), (library, table, scratches, owned)
         self._open, self._process = True, os.getpid()
         self._bells = [threading.Lock() for _ in range(threads - 1)]
         self._workers = []
@@ -52,35 +53,36 @@ class Crew:
         """Wakes the workers. Doing so early hides the time that they take."""
         if self._bells:
             self._placement.spread()
-        for bell in self._bells:
-            if bell.locked():
-                bell.release()
+            _release(self._bells[: self._roster.active - 1])
 
     def run(self, first: int) -> Array:
-        """Runs the kernels from `first` on, and returns the milliseconds of each."""
+        """Runs the kernels from `first` on, and returns the milliseconds of each, until the next run."""
         if self._placement.big:
             with self._placement.on_big_cores():
                 self._frame(first)
         else:
             self._frame(first)
-        return (self._stamps[first + 1 :] - self._stamps[first:-1]) * self._ms_per_tick
+        return self._times[first:]
 
     def close(self) -> None:
         self._open = False
         if self._process == os.getpid():
-            self.ring()
+            _release(self._bells)
             for worker in self._workers:
                 if worker is not threading.current_thread():
                     worker.join()
 
     def _frame(self, first: int) -> None:
+        began, stalled = time.perf_counter(), 0.0
         try:
             step = self._start(self._control, first)
             while step < self._steps:
                 # A worker has lost its core in mid-task. A nap lets the system move it to this one.
+                stalled -= time.perf_counter() - _PATIENCE_S
                 self._placement.gather()
                 time.sleep(_NAP_S)
                 self._placement.spread()
+                stalled += time.perf_counter()
                 step = self._resume(self._control, step)
         except BaseException:
             # After Ctrl+C the frame is still finished: workers are reading the caller's arrays.
@@ -89,11 +91,19 @@ class Crew:
                 with suppress(KeyboardInterrupt):
                     step = self._resume(self._control, step)
             raise
+        if self._bells and self._roster.record(now := time.perf_counter(), now - began, stalled):
+            self._words[runner.ACTIVE] = self._roster.active
 
     def _work(self, number: int, bell: threading.Lock) -> None:
         while self._open and bell.acquire() and self._open:
             while self._serve(self._control, number):
                 time.sleep(_NAP_S)
+
+
+def _release(bells: Sequence[threading.Lock]) -> None:
+    for bell in bells:
+        if bell.locked():
+            bell.release()
 
 
 def _tick_rate(ticks: Callable[[], Any]) -> float:

@@ -8,8 +8,8 @@ Threads wait for tasks to be done, never for each other, so one that is late or 
 from engine.backends.cpu.isa import Isa
 
 # Places in the control block, in 64-bit words. What one thread writes has 128 bytes to itself.
-TABLE, STEPS, WORKERS, STAMPS, SCRATCH, SCRATCH_STRIDE, PATIENCE = range(7)
-ORIGIN, DONE, CLAIMS, APART = 16, 32, 48, 16
+TABLE, STEPS, WORKERS, ACTIVE, TIMES, MS_PER_TICK, SCRATCH, SCRATCH_STRIDE, PATIENCE = range(9)
+ORIGIN, DONE, STAMP, CLAIMS, APART = 16, 32, 48, 64, 16
 ROW = 4
 """Words in a row of the table: function, arguments, first ticket, tasks."""
 
@@ -97,8 +97,10 @@ entry:
   %steps = call i64 @get(ptr %control, i64 {STEPS})
   %workers = call i64 @get(ptr %control, i64 {WORKERS})
   %patience = call i64 @get(ptr %control, i64 {PATIENCE})
-  %stampsAt = call ptr @word(ptr %control, i64 {STAMPS})
-  %stamps = load ptr, ptr %stampsAt
+  %timesAt = call ptr @word(ptr %control, i64 {TIMES})
+  %times = load ptr, ptr %timesAt
+  %rateAt = call ptr @word(ptr %control, i64 {MS_PER_TICK})
+  %rate = load double, ptr %rateAt
   %scratchesAt = call ptr @word(ptr %control, i64 {SCRATCH})
   %scratches = load ptr, ptr %scratchesAt
   %stride = call i64 @get(ptr %control, i64 {SCRATCH_STRIDE})
@@ -165,7 +167,13 @@ passed:
   br i1 %caller, label %stamp, label %test
 stamp:
   %time = call i64 @llvm.readcyclecounter()
-  call void @put(ptr %stamps, i64 %following, i64 %time)
+  %previous = call i64 @get(ptr %control, i64 {STAMP})
+  call void @put(ptr %control, i64 {STAMP}, i64 %time)
+  %ticks = sub i64 %time, %previous
+  %elapsed = sitofp i64 %ticks to double
+  %ms = fmul double %elapsed, %rate
+  %msAt = call ptr @word(ptr %times, i64 %step)
+  store double %ms, ptr %msAt
   br label %test
 end:
   {leave}
@@ -175,9 +183,7 @@ end:
 ; The caller starts a frame at kernel %from. The tickets of those before it count as done.
 define i64 @start(ptr %control, i64 %from) nounwind {{
   %now = call i64 @llvm.readcyclecounter()
-  %stampsAt = call ptr @word(ptr %control, i64 {STAMPS})
-  %stamps = load ptr, ptr %stampsAt
-  call void @put(ptr %stamps, i64 %from, i64 %now)
+  call void @put(ptr %control, i64 {STAMP}, i64 %now)
   %origin = call i64 @get(ptr %control, i64 {DONE})
   %table = load ptr, ptr %control
   %words = mul i64 %from, {ROW}
@@ -203,7 +209,7 @@ entry:
   %patience = call i64 @get(ptr %control, i64 {PATIENCE})
   br label %rest
 rest:
-  %served = phi i64 [-1, %entry], [%origin, %help]
+  %served = phi i64 [-1, %entry], [%origin, %ask]
   %since = call i64 @llvm.readcyclecounter()
   br label %look
 look:
@@ -213,7 +219,11 @@ look:
 help:
   %step = call i64 @frame(ptr %control, i64 %worker, i64 %origin, i64 0)
   %whole = icmp eq i64 %step, %steps
-  br i1 %whole, label %rest, label %end
+  br i1 %whole, label %ask, label %end
+ask:
+  %active = call i64 @get(ptr %control, i64 {ACTIVE})
+  %wanted = icmp slt i64 %worker, %active
+  br i1 %wanted, label %rest, label %end
 spin:
   {pause}
   %now = call i64 @llvm.readcyclecounter()
@@ -221,7 +231,7 @@ spin:
   %bored = icmp sgt i64 %waited, %patience
   br i1 %bored, label %end, label %look
 end:
-  %stalled = phi i64 [1, %help], [0, %spin]
+  %stalled = phi i64 [1, %help], [0, %ask], [0, %spin]
   ret i64 %stalled
 }}
 """

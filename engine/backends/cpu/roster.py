@@ -1,0 +1,31 @@
+"""How many of a crew's threads work. One that shares its core with another program can cost more than it gives."""
+
+_REVIEW_S = 0.03
+"""Of running time: several of the system's time slices."""
+_SHORTEST_REST_S, _LONGEST_REST_S = 0.25, 2.0
+
+
+class Roster:
+    def __init__(self, threads: int) -> None:
+        self.active = self._threads = threads
+        self._changed = self._stalled = self._busy = 0.0
+        self._rest = _SHORTEST_REST_S
+
+    def record(self, now: float, busy: float, stalled: float) -> bool:
+        """Takes a frame's end, its seconds, and how many of them were naps. Returns whether `active` has changed."""
+        self._busy += busy
+        self._stalled += stalled
+        if self._busy < _REVIEW_S:
+            return False
+        before, share = self.active, self._stalled / self._busy
+        self._busy = self._stalled = 0.0
+        # A thread adds at most its share of the speed, and in practice about half of that.
+        if self.active > 1 and share > 0.5 / self.active:
+            soon = now - self._changed < _SHORTEST_REST_S
+            self._rest = min(2 * self._rest, _LONGEST_REST_S) if soon else _SHORTEST_REST_S
+            self.active -= 1
+        elif self.active < self._threads and now - self._changed > self._rest:
+            self.active += 1
+        if self.active != before:
+            self._changed = now
+        return self.active != before
