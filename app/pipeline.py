@@ -23,6 +23,8 @@ HISTORY = 45
 """Runs in a median."""
 STILL_RUNS, STILL_SECONDS = 15, 0.6
 """A still is run again for a steady profile, until either is reached. Then nothing runs."""
+_DRAWING_SECONDS = 0.12
+"""Those runs wait until the answer is drawn, which would take one of their cores."""
 
 
 class Change(Flag):
@@ -291,6 +293,9 @@ class Pipeline:
 
     def _time_again(self, job: tuple[Frame, Loaded, Request, bool]) -> None:
         _, loaded, request, _ = job
+        with self._wake:
+            if len(loaded.runs) < STILL_RUNS:
+                self._wake.wait_for(lambda: self.closed or self._job() != job, _DRAWING_SECONDS)
         deadline = perf_counter() + STILL_SECONDS
         while len(loaded.runs) < STILL_RUNS and perf_counter() < deadline and self._job() == job:
             answer = loaded.child.call(Analyst.classify, None, Request(request.region))

@@ -1,6 +1,7 @@
 """Choosing a set-up: network, target and device, threads, fast math."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -141,5 +142,5 @@ def _is_name(setup: Setup) -> bool:
 
 def _title(target: str, device: str) -> str:
     """Without what follows the device's own name, such as the threads, which have their own chooser."""
-    name = "" if target == "reference" else device.partition(", ")[0]
+    name = "" if target == "reference" else re.split(r", (?![^(]*\))", device)[0]
     return f"{TARGET_TITLES[target]} · {name}" if name else TARGET_TITLES[target]
