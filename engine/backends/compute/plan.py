@@ -20,12 +20,12 @@ from engine.tensor import Array
 
 
 class QueuePlan:
-    """It owns the driver. The `outputs` come back with each frame; other kept tensors are fetched when read."""
+    """It owns the driver. A frame brings back the tensors that were read after the last, at first the `outputs`."""
 
     def __init__(
         self, driver: Driver, program: Program, outputs: Collection[str], device: str, progress: Progress
     ) -> None:
-        self.device, self._driver, self._program, self._outputs = device, driver, program, outputs
+        self.device, self._driver, self._program, self._wanted = device, driver, program, set(outputs)
         store = Cache()
         self._places = allocate(driver, program)
         self._launches = driver.load(program.kernels, store, progress)
@@ -51,7 +51,7 @@ class QueuePlan:
             if name in feeds:
                 uploads += self._cut(cutter, feeds[name])
         self._fetched = {}
-        fetched = self._room_for(self._outputs)
+        fetched, self._wanted = self._room_for(self._wanted), set()
         downloads = [(self._places[storage], values) for storage, values in fetched.items()]
         ready = perf_counter()
         ms = self._driver.run(uploads, self._launches[route.first :], downloads)
@@ -68,6 +68,7 @@ class QueuePlan:
 
     def read(self, name: str) -> Array:
         view, shape = self._program.kept[name]
+        self._wanted.add(name)
         if view.storage not in self._fetched:
             fetched = self._room_for([name])
             self._driver.run((), (), [(self._places[view.storage], fetched[view.storage])])

@@ -1,6 +1,10 @@
 """The OpenCL backend: the CPU's register tiles on a CPU device, and work-group schedules on any other."""
 
+import os
 from collections.abc import Collection
+
+# Nothing here uses pyopencl's own caches, and it fails where it cannot make their folder. It reads this on import.
+os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 
 from engine.backends.base import Device, Plan
 from engine.backends.compute import building, selfcheck

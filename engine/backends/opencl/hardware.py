@@ -82,4 +82,6 @@ def machine(handle: Any, threads: int | None, fast_math: bool) -> Machine:
     arm = any(word in handle.version for word in ("aarch64", "arm64"))
     caches = dict(zip(("near_cache", "own_cache"), cores.caches, strict=False))
     workers = threads or min(handle.max_compute_units, cores.threads)
-    return Machine(lanes, 32 if arm or lanes == 16 else 16, workers, by_element=arm, **caches)  # type: ignore[arg-type]
+    # A driver's compiler reorders a tile's loads, and would spill one that took every register.
+    registers = 28 if arm or lanes == 16 else 16
+    return Machine(lanes, registers, workers, by_element=arm, **caches)  # type: ignore[arg-type]

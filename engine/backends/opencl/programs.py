@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
+from engine.backends.opencl import workers
 from engine.backends.opencl.render import PRELUDE, render
 from engine.cache import Cache
 from engine.kernels.base import Kernel
@@ -32,7 +33,7 @@ def build_all(
     built = _cached(context, identity, kernels, store)
     missing = [name for name in kernels if name not in built]
     for first in range(0, len(missing), _BUNDLE):
-        sources, scratch = [PRELUDE], {}
+        sources, scratch = [PRELUDE, workers.HELPERS * (not kernels[missing[0]].machine.gpu)], {}
         for done, name in enumerate(missing[first : first + _BUNDLE], first):
             progress("Compiling", done, len(missing))
             code = kernels[name].build()

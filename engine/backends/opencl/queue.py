@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from engine.backends.compute.driver import CrowdedError, Place, Transfer, choose_device, tick_of
 from engine.backends.opencl import hardware, pocl, programs
+from engine.backends.opencl.workers import SEAT_BYTES
 from engine.cache import Cache
 from engine.errors import TargetError
 from engine.kernels.base import Kernel
@@ -62,8 +63,8 @@ class OpenClDriver:
         with self._guard():
             distinct = dict(zip(names, kernels, strict=True))
             built = programs.build_all(self._context, self.identity, distinct, store, progress)
-            stride = round_up(max((entry.scratch for entry in built.values()), default=0) + 1, 4096)
-            scratch = None if self.machine.gpu else self.allocate(stride * self.machine.workers)
+            stride = round_up(max((entry.scratch for entry in built.values()), default=0) + SEAT_BYTES, 4096)
+            scratch = None if self.machine.gpu else self._scratch(stride)
             for name, kernel in zip(names, kernels, strict=True):
                 function = cl.Kernel(built[name].program, name)
                 if isinstance(kernel, Teamwork):
@@ -109,7 +110,8 @@ class OpenClDriver:
                 _stamp(events[0], _START),
             ]
             stamps += [_stamp(event, _END) for event in events]
-        return np.maximum(np.diff(stamps), 0) * (self.tick / 1e6)
+        ticks: Array = np.array(stamps)
+        return np.asarray(np.maximum(ticks[1:] - ticks[:-1], 0) * (self.tick / 1e6))
 
     def measure_tick(self) -> float:
         block, word = self.allocate(4), np.zeros(1, np.int32)
@@ -123,6 +125,11 @@ class OpenClDriver:
 
     def close(self) -> None:
         """Buffers and programs are freed with their last reference."""
+
+    def _scratch(self, stride: int) -> Any:
+        block, seats = self.allocate(stride * self.machine.workers), range(self.machine.workers)
+        self.run([(Place(block, seat * stride), np.zeros(SEAT_BYTES, np.uint8)) for seat in seats], (), ())
+        return block
 
     def _wait(self) -> int:
         self._queue.finish()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from engine.backends.compute.source import COMPARISONS, Renderer
+from engine.backends.opencl import workers
 from engine.kernels.base import Kernel
 from engine.kernels.gpu.teams import Teamwork
 from engine.kernels.language import INDEX, Builder, Instruction, Memory, Type, Value
@@ -16,8 +17,13 @@ _SCALARS = {
 }  # fmt: skip
 _FUNCTIONS = {"abs": "fabs", "rint": "rint"}
 _IDS = {"team": "get_group_id(0)", "member": "get_local_id(0)"}
-_KERNEL = "__kernel __attribute__((reqd_work_group_size({members}, 1, 1))) void {name}({parameters}) {{"
-_SCRATCH = "__global uchar* restrict scratch"
+_TEAMWORK = """
+__kernel __attribute__((reqd_work_group_size({members}, 1, 1))) void {name}({parameters}) {{
+int task = get_global_id(0);
+{pointers}
+{body}
+}}
+"""
 
 # A packed struct is a vector at any address, and one instruction on a CPU, where vloadn is a call to be optimised.
 PRELUDE = """
@@ -41,7 +47,7 @@ PRELUDE = """
 def render(kernel: Kernel, k: Builder, name: str) -> str:
     """A kernel function that takes a buffer and an offset in bytes for each argument.
 
-    On a CPU each work-item is a worker, which has a range of the tasks and its own part of a last buffer, the scratch.
+    On a CPU each work-item is a worker, and a last buffer holds the workers' scratch.
     """
     return _OpenClRenderer(k, isinstance(kernel, Teamwork)).function(kernel, name)
 
@@ -63,23 +69,16 @@ class _OpenClRenderer(Renderer):
             if memory.space != "local":
                 own, place = memory.space == "scratch", memory.place
                 pointer = f"{'__global' if own else spaces[place]} {_SCALARS[memory.element]}*"
-                start = f"scratch + {place}" if own else f"b{place} + o{place}"
+                start = f"own + {place}" if own else f"b{place} + o{place}"
                 lines.append(f"{pointer} {_array(memory)} = ({pointer})({start});")
-        listed = ", ".join(parameters)
+        listed, pointers, body = ", ".join(parameters), "\n".join(lines), "\n".join(self.body())
         if isinstance(kernel, Teamwork):
-            head = _KERNEL.format(members=kernel.members, name=name, parameters=listed)
-            return "\n".join([head, "int task = get_global_id(0);", *lines, *self.body(), "}", ""])
-        tasks, workers = kernel.tasks, min(kernel.tasks, kernel.machine.workers)
-        arguments = ", ".join(f"b{i}, o{i}" for i in range(len(spaces)))
-        # Kept out of line, the work is spared the passes with which a driver builds its loops over work-items.
-        return "\n".join([
-            f"WORKER void w{name}({listed}, {_SCRATCH}, long first, long stop) {{",
-            *lines, "for (long memo = -1, task = first; task < stop; task++) {", *self.body(), "}", "}",
-            _KERNEL.format(members=1, name=name, parameters=f"{listed}, {_SCRATCH}, uint stride"),
-            "long i = get_global_id(0);",
-            f"w{name}({arguments}, scratch + i * stride, i * {tasks} / {workers}, (i + 1) * {tasks} / {workers});",
-            "}", "",
-        ])  # fmt: skip
+            return _TEAMWORK.format(members=kernel.members, name=name, parameters=listed, pointers=pointers, body=body)
+        seats, arguments = kernel.machine.workers, ", ".join(f"b{i}, o{i}" for i in range(len(spaces)))
+        return workers.KERNEL.format(
+            name=name, parameters=listed, arguments=arguments, pointers=pointers, body=body, tasks=kernel.tasks,
+            seats=seats, items=min(kernel.tasks, seats), skipped=workers.SEAT_BYTES,
+        )  # fmt: skip
 
     def type(self, kind: Type) -> str:
         scalar = _SCALARS.get(kind.element) or ("int" if self._gpu else "long")
