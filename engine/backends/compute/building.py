@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from engine.backends.compute import tuner, tuner_file
-from engine.backends.compute.choosing import Pick, first, lower_with
+from engine.backends.compute.choosing import Pick, first, lower_with, varied
 from engine.backends.compute.driver import CrowdedError, Driver
 from engine.backends.compute.plan import QueuePlan
 from engine.backends.compute.selfcheck import require_sound
@@ -40,14 +40,15 @@ def build(
 
 def unchecked(driver: Driver, graph: Graph) -> QueuePlan:
     """For the self-check."""
-    return _plan(driver, graph, [node.name for node in graph.outputs], False, first, quiet)
+    return _plan(driver, graph, [node.name for node in graph.outputs], False, varied(), quiet)
 
 
 def _plan(
     driver: Driver, graph: Graph, kept: Collection[str], fast_math: bool, pick: Pick, progress: Progress
 ) -> QueuePlan:
     """The plan takes the driver over."""
-    notes = [driver.device.name, *[driver.machine.narrow or "float32"] * fast_math]
+    notes = [driver.device.name, *["GPU schedules"] * (driver.machine.gpu and driver.device.kind == "CPU")]
+    notes += [driver.machine.narrow or "float32"] * fast_math
     notes += ["timed by fences"] * (not driver.tick)
     outputs = [node.name for node in graph.outputs if node.name in kept]
     limits: dict[str, int] = {}

@@ -1,5 +1,6 @@
 """Lowering in which something other than the estimate may choose among each layer's schedules."""
 
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
@@ -21,6 +22,20 @@ Pick = Callable[[list[Choice]], list[Kernel]]
 
 def first(choices: list[Choice]) -> list[Kernel]:
     return choices[0].make()
+
+
+def varied() -> Pick:
+    """For the self-check: each layer takes the most elaborate kind of kernel that none before it took."""
+    seen: set[str] = set()
+
+    def pick(choices: list[Choice]) -> list[Kernel]:
+        made = [choice.make() for choice in choices]
+        kinds = [re.sub(r"\d", "", kernels[0].label) for kernels in made]
+        kind = max(kinds, key=lambda kind: 0 if kind in seen else len(kind))
+        seen.add(kind)
+        return made[kinds.index(kind)]
+
+    return pick
 
 
 def lower_with(graph: Graph, kept: Collection[str], machine: Machine, pick: Pick = first) -> Program:

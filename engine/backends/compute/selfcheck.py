@@ -97,7 +97,7 @@ def _graph(gpu: bool) -> Graph:
     for op in (
         nodes.Convolution(32, 3, 2, 1), nodes.Activation("hard_swish"), nodes.DepthwiseConvolution(3, 1, 1), *middle,
         nodes.Convolution(32, 3, 1, 1), nodes.Activation("silu"), nodes.Pooling("average"), nodes.Flatten(),
-        nodes.FullyConnected(10), nodes.Softmax(),
+        nodes.FullyConnected(40), nodes.Softmax(),
     ):  # fmt: skip
         shapes = op.weight_shapes(s.shape).items()
         weights = {

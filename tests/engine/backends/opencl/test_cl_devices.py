@@ -1,5 +1,6 @@
 """Listing and choosing devices, and the self-check."""
 
+import re
 from types import SimpleNamespace
 
 import psutil
@@ -9,9 +10,12 @@ import pytest
 from engine import Options, TargetError
 from engine.backends import opencl
 from engine.backends.compute import selfcheck
+from engine.backends.compute.choosing import lower_with, varied
 from engine.backends.compute.driver import SCHEDULES, choose_device, tick_of
 from engine.backends.opencl import hardware
 from engine.backends.opencl.queue import OpenClDriver
+from engine.kernels.gpu.teams import Gpu
+from engine.kernels.machine import Machine
 from engine.options import quiet
 from tests.engine.backends.compute.running import spawn
 
@@ -105,6 +109,21 @@ def test_a_pass_is_remembered_and_a_failure_is_not(check, monkeypatch, tmp_path)
     tick = check("print('a driver that chatters', end='')")
     selfcheck._passed.clear()
     assert check("import os; os.abort()") == tick
+
+
+@pytest.mark.parametrize(
+    ("machine", "kinds"),
+    [
+        (Machine(8, 16, 2), ["direct", "winograd", "depthwise", "bicubic"]),
+        (
+            Gpu(4, 64, 80, gpu=True, largest_team=256, local_bytes=2**15, fast_local=True),
+            [r"x\d+$", r"\d split", "local$", "local split", "depthwise", "max pool", "reduce split", "softmax split"],
+        ),
+    ],
+)
+def test_the_self_check_takes_each_kind_of_schedule(machine, kinds):
+    program = lower_with(selfcheck._graph(machine.gpu), ["output"], machine, varied())
+    assert [kind for kind in kinds if not any(re.search(kind, kernel.label) for kernel in program.kernels)] == []
 
 
 def test_wrong_answers_are_refused(check, monkeypatch, tmp_path):

@@ -9,12 +9,14 @@ from itertools import product
 import numpy as np
 import pytest
 
+import engine
 from engine import Options, nodes
 from engine.backends.compute import building
 from engine.backends.compute.driver import SCHEDULES
 from engine.backends.opencl import hardware, pocl, programs
+from engine.networks import BUILT_IN
 from tests import operators
-from tests.engine.backends.compute.running import NAMES, check, pick_at_random, quick_and_slow
+from tests.engine.backends.compute.running import NAMES, ROOT, check, pick_at_random, quick_and_slow
 
 THREADS = (1, 2, 5)
 FORCED = ("gpu", "gpu-local")
@@ -85,3 +87,13 @@ def test_float16_takes_activations_of_any_size(half):
         back = nodes.Activation("linear", 1 / size)
         b.out(b.input(*x.shape, values=x), nodes.Convolution(8, 3), nodes.Activation("leaky_relu", 0.5), back)
     b.check(half)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_built_in_networks_in_float16(name, half):
+    with engine.load(name, target="cl", fast_math=True) as ours, engine.load(name, target="reference") as oracle:
+        for photo in (ROOT / "assets" / "photos").glob("*.jpg"):
+            found, expected = ours.classify(photo), oracle.classify(photo)
+            assert found.top[0].index == expected.top[0].index
+            np.testing.assert_allclose(found.scores, expected.scores, rtol=0, atol=0.02)
