@@ -96,4 +96,4 @@ def test_built_in_networks_in_float16(name, half):
         for photo in (ROOT / "assets" / "photos").glob("*.jpg"):
             found, expected = ours.classify(photo), oracle.classify(photo)
             assert found.top[0].index == expected.top[0].index
-            np.testing.assert_allclose(found.scores, expected.scores, rtol=0, atol=0.02)
+            np.testing.assert_allclose(found.probabilities, expected.probabilities, rtol=0, atol=0.02)
