@@ -251,6 +251,7 @@ def movement(b):
         b.out(first.branch(), Concatenate(axis), others=[b.input(2, 5, 3, 4), first])
     parts = b.add(b.inner(1, 6, 4, 5), Convolution(21)).split([5, 16])
     b.out(b.add(parts[0], Convolution(7, 3, 1, 1)), Concatenate(), others=[b.add(parts[1], Pooling("max", 3, 1, 1))])
+    b.out(b.input(3, 4), Slice(0, 1, None, 2**62))
     b.out(b.input(3, 20, 6), Slice(1, 18, 1, -3), Slice(-1, 1, None, 2), RELU)
     b.out(b.inner(1, 6, 4, 5), RELU, nodes.Reshape((2, 3, -1)), nodes.Permute((2, 0, 1)), Flatten(2))
     for mode in ("constant", "edge", "reflect", "wrap"):

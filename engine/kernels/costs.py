@@ -45,12 +45,11 @@ def _step(machine: Machine, precision: Precision, pixels: int, vectors: int) -> 
 
     Weights stream from the second level of cache, which bounds a short tile.
     """
-    products = pixels * vectors * (1.25 if precision.scaled and not machine.fused_pairs else 1)
-    if machine.by_element and precision.scaled:
-        products += pixels  # Spreading a pair over the lanes takes a multiplier's turn.
-    loads = vectors + pixels / (4 if precision.by_element(machine) else 1)
-    bound = max(products / 2, loads * 0.6, vectors * (1.2 + 0.09 * machine.lanes), 4)
-    return bound + 0.1 * vectors + 0.02 * pixels + 0.1
+    wide = ceil_div(vectors, precision.breadth)
+    products = pixels * wide * (1.25 if precision.scaled and not machine.fused_pairs else 1)
+    loads = wide + pixels / (4 if machine.by_element else 1)
+    bound = max(products / 2, loads * 0.6, wide * (1.2 + 0.09 * machine.lanes), 4)
+    return bound + 0.1 * wide + 0.02 * pixels + 0.1
 
 
 def _tiles(machine: Machine, precision: Precision, length: int, pixels: int, wide: int, vectors: int) -> float:
@@ -65,10 +64,12 @@ def best_tile(machine: Machine, precision: Precision, length: int, shortest: int
     # A lone pixel's time goes in fetching weights, which every worker should have a share of.
     widest = even_parts(vectors, max(2, ceil_div(vectors, machine.workers))) if length == 1 else vectors
     tiles = []
-    for wide in range(1, min(widest, 8) + 1):
+    for wide in range(1, min(ceil_div(widest, precision.breadth), 8) + 1):
         free = machine.registers - wide - (precision.scaled and not machine.fused_pairs)
-        if most := min(free // (wide + 1) if precision.by_element(machine) else (free - 1) // wide, 14, shortest):
-            tiles.append((even_parts(length, most), wide))
+        most = free // (wide + 1) if machine.by_element else (free - 1) // wide
+        # Only the lower half of NEON's registers can give a lane of float16.
+        if most := min(most, 14 if precision.breadth == 1 else 8, shortest):
+            tiles.append((even_parts(length, most), min(wide * precision.breadth, vectors)))
     return min(tiles, key=lambda tile: _tiles(machine, precision, length, tile[0], tile[1], vectors))
 
 
@@ -85,7 +86,7 @@ def direct(layer: Layer, band: Band, product: Product, flat: bool) -> Work:
     multiply = line(product, pixels) if flat else band.rows * line(product, band.columns)
     finish = pixels * product.all_vectors * (effects.cost(layer.after) + 1 + 2 * precision.scaled) / 2
     prepare = band.elements * (passes / lanes + 4 / _FROM_SHARED_CACHE)
-    return Work(prepare, multiply + finish, 4 * band.elements / precision.depth, 4 * pixels * layer.outputs)
+    return Work(prepare, multiply + finish, band.elements * precision.size, 4 * pixels * layer.outputs)
 
 
 def winograd(layer: Layer, transform: Transform, product: Product, tiles: int) -> Work:
@@ -93,7 +94,7 @@ def winograd(layer: Layer, transform: Transform, product: Product, tiles: int) -
     vectors = ceil_div(layer.inputs, product.machine.lanes_for(layer.inputs))
     prepare = positions * vectors * (9 if precision.scaled else 6) + 4 * pixels * layer.inputs / _FROM_SHARED_CACHE
     finish = product.all_vectors * (positions * (3 + precision.scaled) + pixels * effects.cost(layer.after) / 2)
-    held = 4 * positions * (layer.inputs / precision.depth + product.vectors * product.lanes)
+    held = positions * (layer.inputs * precision.size + 4 * product.vectors * product.lanes)
     return Work(prepare, product.matrices * line(product, tiles) + finish, held, 4 * pixels * layer.outputs)
 
 
@@ -111,7 +112,7 @@ def shared_out(machine: Machine, tasks: float, each: float) -> float:
 def banded(work: Work, bands: float, product: Product, groups: int = 1) -> float:
     """On the worker that has the most to do. Each takes a contiguous range of the (band, panel) tasks."""
     machine, panels = product.machine, product.panels
-    tasks, panel, room = _busiest(machine, bands * panels), 4 * product.size / panels, machine.own_cache * _USABLE
+    tasks, panel, room = _busiest(machine, bands * panels), product.bytes / panels, machine.own_cache * _USABLE
     fresh = min(tasks, panels * groups)
     fetch = fresh * panel / _FROM_MEMORY
     if work.held + panel * panels * groups > room:

@@ -114,6 +114,8 @@ class Value:
 
     def bits_as(self, element: str) -> "Value":
         """The same bits in another type; the count of lanes follows from the sizes."""
+        if element == self.type.element:
+            return self
         size = np.dtype(self.type.element).itemsize * self.type.lanes
         return self.builder.pure("bitcast", Type(element, size // np.dtype(element).itemsize), self)
 

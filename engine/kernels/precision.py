@@ -1,4 +1,4 @@
-"""The arithmetic of a matrix product. Operands travel in 32-bit words, each holding `depth` terms of a sum."""
+"""The arithmetic of a matrix product. Each multiply-add takes a word of activations and a vector of words."""
 
 import math
 from dataclasses import dataclass
@@ -19,13 +19,22 @@ class Precision:
     name: ClassVar[str] = "f32"
     element: ClassVar[str] = "float32"
     word: ClassVar[str] = "float32"
+    total: ClassVar[str] = "float32"
     depth: ClassVar[int] = 1
+    """Terms of a sum in one word."""
+    breadth: ClassVar[int] = 1
+    """Vectors of outputs whose sums share one register."""
     patience: ClassVar[int | None] = None
     """Words after which a running sum must move to float32."""
 
     @property
     def scaled(self) -> bool:
-        return self.depth > 1
+        return self.element != "float32"
+
+    @property
+    def size(self) -> int:
+        """Bytes in an operand."""
+        return 4 // (self.depth * self.breadth)
 
     @property
     def largest(self) -> float:
@@ -42,19 +51,11 @@ class Precision:
     def code(self, x: Value, gain: Value) -> Value:
         return (x * gain).to(self.element)
 
-    def by_element(self, machine: Machine) -> bool:
-        """Whether a word can be multiplied straight from a lane of a register."""
-        return machine.by_element and not self.scaled
-
     def load(self, buffer: Buffer, word: int) -> Value:
-        values = buffer.load(word * self.depth, self.depth)
-        return values.bits_as(self.word) if self.scaled else values
+        return buffer.load(word)
 
     def multiply_add(self, a: Value, w: Value, total: Value) -> Value:
         return a.builder.fma(a, w, total)
-
-    def number(self, total: Value) -> Value:
-        return total.to("float32")
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,12 @@ class Int16(Precision):
     """Pairs of int16 into int32 sums. `sum(|w|) * largest < 2**31` for each channel, so no input can overflow."""
 
     terms: int
-    name, element, word, depth = "i16", "int16", "int32", 2
+    name, element, word, total, depth = "i16", "int16", "int32", "int32", 2
 
     @property
     def largest(self) -> float:
-        # Balances the two rounding errors, given that a peak is some twenty times a typical activation.
-        return min(32767, math.isqrt(20 * 2**31 // self.terms))
+        # Shares the bits between activations and weights. Over the built-in networks, 4 to 8 gives the least error.
+        return min(32767, math.isqrt(6 * 2**31 // self.terms))
 
     def gains(self, weights: Array) -> Array:
         sizes = np.abs(weights)
@@ -80,15 +81,18 @@ class Int16(Precision):
     def code(self, x: Value, gain: Value) -> Value:
         return x.builder.fma(x, gain, ROUNDER).bits_as("int32").to("int16")
 
+    def load(self, buffer: Buffer, word: int) -> Value:
+        return buffer.load(2 * word, 2).bits_as("int32")
+
     def multiply_add(self, a: Value, w: Value, total: Value) -> Value:
         return a.builder.apply("dot_int16", a, w, total)
 
 
 @dataclass(frozen=True)
 class Float16(Precision):
-    """Pairs of float16, each with a float16 sum of its own. Both operands are scaled to 16, far from overflow."""
+    """Twice the channels in a register, for short stretches. Both operands are scaled to 16, far from overflow."""
 
-    name, element, word, depth, patience = "f16", "float16", "int32", 2, 32
+    name, element, word, total, breadth, patience = "f16", "float16", "uint16", "float16", 2, 32
 
     @property
     def largest(self) -> float:
@@ -98,13 +102,7 @@ class Float16(Precision):
         return np.asarray(16 / np.maximum(np.abs(weights).max(-1), 1e-35))
 
     def multiply_add(self, a: Value, w: Value, total: Value) -> Value:
-        k = a.builder
-        halves = (k.spread(value, w.type.lanes).bits_as("float16") for value in (a, w, total))
-        return k.fma(*halves).bits_as("int32")
-
-    def number(self, total: Value) -> Value:
-        sums = total.bits_as("float16").to("float32")
-        return sums.shuffle(range(0, sums.type.lanes, 2)) + sums.shuffle(range(1, sums.type.lanes, 2))
+        return a.builder.fma(a, w.bits_as("float16"), total)
 
 
 def narrowest(machine: Machine, terms: int) -> Precision:

@@ -16,7 +16,7 @@ from engine.profile import Step
 from engine.tensor import Array, Shape
 
 MOST_BYTES = 4 * 2**30
-"""Of the tensors that are alive at once, and of the packed weights."""
+"""Of the tensors that are alive at once, of the packed weights, and of the workers' scratch."""
 
 
 @dataclass
@@ -73,10 +73,14 @@ class Program:
             for storage in uses.keys() & storages:
                 uses[storage].append(step)
         offsets, size = plan_arena({s: Life(s.size, steps[0], steps[-1]) for s, steps in uses.items()}, alignment)
-        for what, total in (("tensors", size), ("weights", sum(storage.size for storage in self.constants))):
-            if total > MOST_BYTES:
-                raise GraphError(f"its {what} need {total / 2**30:.1f} GiB, over the limit of {MOST_BYTES >> 30} GiB")
+        require_room("tensors", size)
+        require_room("weights", sum(storage.size for storage in self.constants))
         return offsets, size
+
+
+def require_room(what: str, size: int) -> None:
+    if size > MOST_BYTES:
+        raise GraphError(f"its {what} need {size / 2**30:.1f} GiB, over the limit of {MOST_BYTES >> 30} GiB")
 
 
 def require_finite(name: str, array: Array) -> None:

@@ -67,7 +67,7 @@ class Band:
             row = round_up(width + depth - 1, depth)
             return self.down.reach(self.rows) * row, row, 1
         pixel = round_up(self.channels, depth)
-        pixel += 16 * depth if pixel % (256 * depth) == 0 else 0  # As in `views.pitch`.
+        pixel += 64 // self.precision.size if pixel * self.precision.size % 1024 == 0 else 0  # As in `views.pitch`.
         return 1, width * pixel, pixel
 
     @property
@@ -147,13 +147,11 @@ class Band:
     def _pad(self, k: Builder, band: Buffer, first: Int, count: Int) -> None:
         channel, row, column = self.strides
         left, right = min(self.across.before * column, row), (self.across.before + self._width) * column
-        # A word's unused half meets a zero weight, but stale bits there could be a float16 NaN.
-        ragged = not self.planar and self.channels % self.precision.depth > 0
-        if not (ragged or left or right < row or self.down.before or self.down.after):
+        if not (left or right < row or self.down.before or self.down.after):
             return
         with k.loop(self.channels if self.planar else 1) as plane, k.loop(count) as i:
             line, y = band.at(plane * channel + i * row), k.value(first + i, INDEX)
-            with k.when(ragged or (y < 0) | (y >= self.source.shape[2])):
+            with k.when((y < 0) | (y >= self.source.shape[2])):
                 self._clear(line, row)
             self._clear(line, left)
             self._clear(line.at(right), row - right)

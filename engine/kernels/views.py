@@ -84,7 +84,7 @@ class View:
 
     def take(self, axis: int, places: range) -> "View":
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = len(places), strides[axis] * places.step
+        shape[axis], strides[axis] = len(places), strides[axis] * (places.step if len(places) > 1 else 1)
         start = self.start + places.start * self.strides[axis]
         return replace(self, shape=tuple(shape), strides=tuple(strides), start=start)
 

@@ -64,10 +64,10 @@ class Transform:
 
 
 def transforms_for(down: Sweep, across: Sweep, inputs: int) -> list[Transform]:
-    """Those that suit a layer. Few input channels do not repay them, and an odd one would leave half a word stale."""
+    """Those that suit a layer. Few input channels do not repay them."""
     square = all(sweep.span == sweep.kernel == down.kernel and sweep.stride == 1 for sweep in (down, across))
     known = Transform(2, 3), Transform(4, 3), Transform(2, 5)
-    return [t for t in known if square and t.taps == down.kernel and inputs >= 8 and inputs % 2 == 0]
+    return [t for t in known if square and t.taps == down.kernel and inputs >= 8]
 
 
 def _combine(factors: Sequence[float] | Array, values: Sequence[Value]) -> Value:

@@ -22,7 +22,7 @@ from engine.kernels.base import Kernel
 from engine.kernels.language import ALIGNMENT
 from engine.kernels.lowering import lower
 from engine.kernels.machine import round_up
-from engine.kernels.program import Program, require_finite
+from engine.kernels.program import Program, require_finite, require_room
 from engine.kernels.views import Storage
 from engine.options import Options, Progress
 from engine.profile import Step
@@ -48,6 +48,7 @@ class CpuPlan:
         self._memory = bind_memory(program, store, progress)
         library, entries, scratch = _load(program.kernels, isa, store, progress)
         store.trim()
+        require_room("threads", scratch * threads)
 
         wanted = [storage for kernel in program.kernels for storage in kernel.arguments]
         self._arguments = np.array([address(self._memory[s]) if s.size else 0 for s in wanted], np.int64)

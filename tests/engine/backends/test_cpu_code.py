@@ -11,7 +11,9 @@ import pytest
 from engine import Options, nodes
 from engine.backends.cpu import compiler, isa, runner
 from engine.backends.cpu.render import render
+from engine.kernels import schedules
 from engine.kernels.lowering import lower
+from engine.kernels.precision import narrowest
 from tests import operators
 from tests.cpu_harness import instruction_set, random_schedule
 from tests.random_graphs import RandomGraph
@@ -65,11 +67,14 @@ def inner_loop(layer, chosen, triple, fast_math, instruction):
 
 @pytest.mark.parametrize("fast_math", [False, True], ids=["float32", "float16"])
 @pytest.mark.parametrize("layer", LAYERS)
-def test_the_neon_inner_loop_is_near_a_cortex_a76s_peak(layer, fast_math):
+def test_the_neon_inner_loop_is_near_a_cortex_a76s_peak(layer, fast_math, monkeypatch):
+    monkeypatch.setattr(schedules, "_precisions", lambda machine, terms: [narrowest(machine, terms)])
     loop = inner_loop(layer, isa.NEON_FP16, ARM, fast_math, "fmla")
     products = [line for line in loop if line.startswith("fmla")]
     assert len(products) >= 32
-    assert all(re.search(r"\.8h" if fast_math else r"\.4s, v\d+\.s\[\d\]$", line) for line in products), products
+    assert all(
+        re.search(r"\.8h, v\d+\.h\[\d\]$" if fast_math else r"\.4s, v\d+\.s\[\d\]$", line) for line in products
+    ), products
     assert not [line for line in loop if re.search(r"\b[qdsh]\d+, \[sp|^st", line)], "it spills"
     if not (mca := shutil.which("llvm-mca-19") or shutil.which("llvm-mca")):
         pytest.skip("llvm-mca is absent: install llvm-19")
@@ -78,7 +83,7 @@ def test_the_neon_inner_loop_is_near_a_cortex_a76s_peak(layer, fast_math):
     report = subprocess.run(command, input="\n".join(loop), text=True, capture_output=True, check=True).stdout
     share = len(products) / 2 / (int(re.search(r"Total Cycles: +(\d+)", report)[1]) / 200)
     print(f"{layer}: {share:.1%} of two multiply-adds a cycle, {dict(Counter(line.split()[0] for line in loop))}")
-    assert share >= (0.6 if fast_math else 0.85), "float16 spends a third of its slots on spreading pairs"
+    assert share >= 0.85
 
 
 @pytest.mark.parametrize(
