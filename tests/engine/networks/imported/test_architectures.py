@@ -23,19 +23,31 @@ def randomised(name, folder):
     model = onnx.load(LIGHT / f"light_{name}.onnx")
     graph, random = model.graph, np.random.default_rng(0)
     given = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    readers = {source: (node.op_type, place) for node in graph.node for place, source in enumerate(node.input)}
+    shapes = {name: values.shape for name, values in given.items() if values.dtype == np.float32}
+    readers = {source: (node, place) for node in graph.node for place, source in enumerate(node.input)}
     for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
-        shape, reader = given[node.input[0]], readers[node.output[0]]
-        values = random.random(shape, np.float32) - np.float32(0.5)
-        if len(shape) > 1:
-            values *= np.float32(np.sqrt(20 * np.prod(shape[:1] if shape[0] > 1 else shape[:-1]) / values.size))
-        elif reader in (("BatchNormalization", 1), ("BatchNormalization", 4), ("Unsqueeze", 0)):
-            values += 1
-        graph.initializer.append(numpy_helper.from_array(values, node.output[0]))
+        shapes[node.output[0]] = given[node.input[0]]
         graph.node.remove(node)
+    for weight in sorted(shapes.keys() & readers.keys()):
+        shape, (reader, place) = shapes[weight], readers[weight]
+        reader, place = readers[reader.output[0]] if reader.op_type == "Unsqueeze" else (reader, place)
+        values = random.random(shape, np.float32) - np.float32(0.5)
+        # Of sizes with which the input's signal neither dies out nor drowns in biases.
+        if len(shape) > 1:
+            values *= np.float32(np.sqrt(24 * np.prod(shape[:1] if shape[0] > 1 else shape[:-1]) / values.size))
+        elif (reader.op_type, place) in (("BatchNormalization", 1), ("BatchNormalization", 4), ("Mul", 1)):
+            values += 1
+        else:
+            values /= 10
+        given[weight] = values
+    del graph.initializer[:]
+    graph.initializer.extend(numpy_helper.from_array(values, name) for name, values in given.items())
     if graph.node[-1].op_type == "Softmax":
         graph.node[-1].op_type = "Identity"
         del graph.node[-1].attribute[:]
+    # A mean over noise is nearly the same for any noise, so the map before it is compared too.
+    last = [node for node in graph.node if node.op_type.endswith("Pool")][-1]
+    graph.output.append(onnx.helper.make_tensor_value_info(last.input[0], onnx.TensorProto.FLOAT, None))
     model.ir_version = 4
     onnx.save(model, folder / f"{name}.onnx")
     return folder / f"{name}.onnx"
