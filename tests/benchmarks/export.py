@@ -49,10 +49,7 @@ def with_random_weights(name, size):
     """Batch norms hold the statistics of what really reaches them, so that no signal dies out or blows up."""
     torch.manual_seed(0)
     library, architecture = name.split("/")
-    if library == "timm":
-        model = timm.create_model(architecture)
-    else:
-        model = torchvision.models.get_model(architecture)
+    model = timm.create_model(architecture) if library == "timm" else torchvision.models.get_model(architecture)
     for module in model.modules():
         if isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
             torch.nn.init.kaiming_normal_(module.weight)
