@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 from engine.backends.compute import tuner, tuner_file
@@ -12,7 +13,8 @@ from engine.backends.compute.selfcheck import require_sound
 from engine.backends.compute.source import most_passes
 from engine.errors import TargetError
 from engine.graph import Graph
-from engine.kernels.gpu.teams import Teamwork
+from engine.kernels.gpu.teams import Gpu, Teamwork
+from engine.kernels.program import Program
 from engine.kernels.schedules import Choice
 from engine.options import Options, Progress, quiet
 
@@ -55,18 +57,24 @@ def _plan(
     with ExitStack() as cleanup:
         cleanup.callback(driver.close)
         while True:
-            program = lower_with(graph, kept, driver.machine, lambda choices: pick(_fitting(choices, limits)))
-            if "llvmpipe" in driver.device.name and any(
-                most_passes(k.build()) > _LLVMPIPE_PASSES for k in program.kernels
-            ):
-                raise TargetError(f"{graph.name} has a sum that is too long for {driver.device.name}: use --target cpu")
             try:
+                program = lower_with(graph, kept, driver.machine, lambda choices: pick(_fitting(choices, limits)))
+                _require_short_loops(driver, program, graph.name)
                 plan = QueuePlan(driver, program, outputs, ", ".join(notes), progress)
             except CrowdedError as error:
                 limits.update(error.limits)
+            except _NoneFitsError as error:
+                assert isinstance(driver.machine, Gpu)
+                if not 0 < (most := error.args[0]) < driver.machine.largest_team:
+                    raise TargetError(f"{driver.device.name} takes only {most} work-items in a group") from None
+                driver.machine = replace(driver.machine, largest_team=most)
             else:
                 cleanup.pop_all()
                 return plan
+
+
+class _NoneFitsError(Exception):
+    """With the size of work-group that would."""
 
 
 def _fitting(choices: list[Choice], limits: dict[str, int]) -> list[Choice]:
@@ -75,7 +83,11 @@ def _fitting(choices: list[Choice], limits: dict[str, int]) -> list[Choice]:
         return choices
     made = [(choice, kernel) for choice in choices for kernel in choice.make() if isinstance(kernel, Teamwork)]
     most = min((limits[kernel.identity] for _, kernel in made if kernel.identity in limits), default=None)
-    fitting = [choice for choice, kernel in made if most is None or kernel.members <= most]
-    if not fitting:
-        raise TargetError(f"the driver lets {made[0][1].label} have only {most} work-items in a group")
-    return fitting
+    if fitting := [choice for choice, kernel in made if most is None or kernel.members <= most]:
+        return fitting
+    raise _NoneFitsError(most)
+
+
+def _require_short_loops(driver: Driver, program: Program, name: str) -> None:
+    if "llvmpipe" in driver.device.name and any(most_passes(k.build()) > _LLVMPIPE_PASSES for k in program.kernels):
+        raise TargetError(f"{name} has a sum that is too long for {driver.device.name}: use --target cpu")

@@ -107,7 +107,8 @@ def _contest(
             return set()
 
     def wins(layer: str) -> bool:
-        old, new = (np.median(own[layer][1:].reshape(_HEATS, _FRAMES), 1) for own in times)
+        # On a busy machine a median can win by chance, so the best time has to win too.
+        old, new = (np.percentile(own[layer][1:].reshape(_HEATS, _FRAMES), (0, 50), 1) for own in times)
         return bool((old - new > np.maximum(_GAIN * old, _LEAST_GAIN_MS)).all())
 
     return set(filter(wins, times[0].keys() & times[1].keys()))

@@ -19,7 +19,7 @@ from engine.kernels.reductions import Linewise, Reduce
 from engine.kernels.schedules import Choice, Sliding
 from engine.kernels.views import View
 
-_TEAMS = (64, 128, 256, 32)
+_TEAMS = (64, 128, 32, 256)
 """Sizes worth trying, the likeliest first. Each is a whole number of any GPU's waves, or half of the widest."""
 _BUSY = 384
 """Work-items that a compute unit needs to hide its latencies."""
@@ -86,7 +86,7 @@ def _tiles(machine: Gpu, pixels: int, groups: int, each: int, taps: int, inputs:
     """For `each` vectors of outputs, from `inputs` channels, in each group."""
     steps, found = ceil_div(inputs, 4), {}
     shapes = (1, 1), (2, 1), (4, 1), (8, 1), (4, 2), (8, 2)
-    for (rows, vectors), size, most, split in product(shapes, _sizes(machine)[:2], (4, 16), (1, 4, 16)):
+    for (rows, vectors), size, most, split in product(shapes, _sizes(machine)[:3], (4, 16), (1, 4, 16)):
         wide = min(most, size, _power(ceil_div(groups * each, vectors)))
         within = groups == 1 or each % (wide * vectors) == 0  # Whether a team's inputs are one group's.
         if split > min(steps, size // wide) or rows > pixels or (vectors > 1 and not within):

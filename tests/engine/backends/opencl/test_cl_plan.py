@@ -91,8 +91,10 @@ def test_a_work_group_that_the_compiled_kernel_cannot_have_is_made_smaller(bench
         return load(driver, kernels, *rest)
 
     monkeypatch.setattr(OpenClDriver, "load", strict)
-    bench.check(CL)
-    assert refused
+    for limit in (64, 4):
+        most[0] = limit
+        bench.check(CL)
+    assert len(refused) > 1
     most[0] = 0
     with pytest.raises(TargetError, match="only 0 work-items"):
         bench.check(CL)
