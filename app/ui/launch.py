@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,6 +40,9 @@ def open_window(
         check_destination(report, (), [*sources, *start.inputs])
     # A busy worker keeps the GIL this long from a paint, which asks for it many times.
     sys.setswitchinterval(0.001)
+    # Qt would swallow a KeyboardInterrupt that arose in one of its calls, so from here on a signal is only noted.
+    caught: list[int] = []
+    handlers = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in (signal.SIGINT, signal.SIGTERM)}
     pipeline = Pipeline()
     try:
         pipeline.load(start)  # The engine's process starts while Qt does.
@@ -55,9 +59,13 @@ def open_window(
         else:
             state.start_camera(camera)
         gc.freeze()  # A full collection would otherwise walk all of Qt's bindings between two frames.
-        status = run(window, Recorder(window, quit_after, report) if timed else None)
+        recorder = Recorder(window, quit_after, report) if timed else None
+        run(window, caught)
     finally:
         ended = pipeline.close()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    status = 128 + caught[0] if caught else recorder.status if recorder else 0
     if not ended:
         _leave(status)  # A thread is stuck in a camera's or a stream's read, and would abort an orderly exit.
     return status
