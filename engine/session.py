@@ -35,8 +35,7 @@ class Session:
         self.options = options or Options()
         self.profile: RunProfile | None = None
         """Of the latest run."""
-        self.lock = threading.RLock()
-        """Hold it to `read` the tensors of your own run when threads share the session."""
+        self._lock = threading.RLock()
         self._inputs = {node.name for node in graph.inputs}
         self._outputs = [node.name for node in graph.outputs]
         self._watched = [(name, accessor) for name, accessor in graph.accessors if name not in self._inputs]
@@ -62,7 +61,7 @@ class Session:
 
         A preprocessed array may be fed to a picture's `Normalize` node in place of the picture.
         """
-        with self._turn():
+        with self.turn():
             start = perf_counter()
             self._pass(feeds)
             results = {name: self.read(name) for name in (self._outputs if read is None else read)}
@@ -73,7 +72,7 @@ class Session:
         """Repeat input accessors, nodes and output accessors until one says no. Returns the passes made."""
         if unfed := self._inputs - {name for name, _ in self._sources}:
             raise GraphError(f"input {min(unfed)!r} has no accessor: attach one, or call compute()")
-        with self._turn():
+        with self.turn():
             for _, accessor in self.graph.accessors:
                 accessor.reset()
             tensors = {name: self._tensor(name) for name in self._inputs}
@@ -92,7 +91,7 @@ class Session:
 
     def read(self, name: str) -> Array:
         """The latest run's values of an output or a tap, as a new array."""
-        with self._turn():
+        with self.turn():
             if name not in self._kept:
                 raise EngineError(f"{name!r} is neither an output nor a tap of this session")
             if not self._ran:
@@ -102,7 +101,7 @@ class Session:
     def close(self) -> None:
         """Stop the workers and free the memory. Closing twice is harmless."""
         if self._process == os.getpid():
-            with self.lock:
+            with self._lock:
                 if self._plan is not None:
                     self._plan.close()
                 self._plan = None
@@ -115,11 +114,12 @@ class Session:
     ) -> None:
         self.close()
 
-    def _turn(self) -> threading.RLock:
+    def turn(self) -> threading.RLock:
+        """Hold this lock to `read` the tensors of your own run when threads share the session."""
         # A fork copies neither workers nor drivers, and may copy the lock while it is held.
         if self._process != os.getpid():
             raise EngineError("a network cannot be used in a forked child: load it again there")
-        return self.lock
+        return self._lock
 
     def _open(self) -> Plan:
         if self._plan is None:

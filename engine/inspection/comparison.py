@@ -109,7 +109,7 @@ def _times(graph: Graph, profile: RunProfile, shared: Collection[str]) -> Counte
 def _tensors(network: Network, sample: Sample, names: Collection[str], progress: Progress) -> dict[str, Array]:
     """From a second plan: taps stop the reuse of memory, so they would change the times."""
     with Session(network.graph, network.session.options, taps=names, progress=progress) as session:
-        feeds = network._feeds(sample) if isinstance(sample, Mapping) else {network.graph.inputs[0].name: sample}
+        feeds = network.feeds(sample) if isinstance(sample, Mapping) else {network.graph.inputs[0].name: sample}
         return session.compute(feeds, names)
 
 

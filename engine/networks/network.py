@@ -66,7 +66,7 @@ class Network:
         several outputs. An open batch runs one member at a time. The last run's times are in `session.profile`.
         """
         outputs = self.model.outputs
-        runs = [self.session.compute(self._feeds(part), outputs) for part in self._members(self._named(inputs))]
+        runs = [self.session.compute(self.feeds(part), outputs) for part in self._members(self._named(inputs))]
         results = [np.concatenate([run[name] for run in runs]) if runs[1:] else runs[0][name] for name in outputs]
         return results[0] if len(outputs) == 1 else results
 
@@ -77,7 +77,7 @@ class Network:
             raise self._refusal()
         frame = load_picture(picture) if isinstance(picture, str | PathLike) else picture
         PICTURE.check(frame, "the picture")
-        with self.session._turn():
+        with self.session.turn():
             self._frame.array = frame
             try:
                 self.session.run()
@@ -92,8 +92,8 @@ class Network:
         name = self.model.probabilities_name
         if name is None:
             raise self._refusal()
-        with self.session._turn():
-            scores = self.session.compute(self._feeds(self._named((x,))), (name,))[name]
+        with self.session.turn():
+            scores = self.session.compute(self.feeds(self._named((x,))), (name,))[name]
             self._top.access(Tensor(name, self.graph[name].spec, array=scores))
             width, height = (self.framing.width, self.framing.height) if self.framing else (0, 0)
             return self._result(Box(0, 0, width, height), read)
@@ -129,7 +129,8 @@ class Network:
             return [named]
         return [{name: x[i : i + 1] for name, x in named.items()} for i in range(length)]
 
-    def _feeds(self, named: Mapping[str, Array]) -> dict[str, Array]:
+    def feeds(self, named: Mapping[str, Array]) -> dict[str, Array]:
+        """What a session of this graph computes from, for inputs as `run` takes them."""
         model = self.model
         if model.framing is None:
             return dict(named)

@@ -156,7 +156,7 @@ def test_more_threads_than_cores(threads):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_is_refused_and_can_load_its_own(session):
     check(session)
-    with session.lock, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with session.turn(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child = os.fork()
     if not child:
         status = 1
