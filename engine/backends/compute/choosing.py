@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from engine.graph import Graph
 from engine.kernels import schedules
@@ -45,6 +47,10 @@ def lower_with(graph: Graph, kept: Collection[str], machine: Machine, pick: Pick
         for place, kernel in enumerate(program.kernels):
             if not isinstance(kernel, Teamwork):
                 (program.kernels[place],) = picking.among(gpu_schedules.kernel_choices(kernel))
+        for route in (program.whole, *program.shortcuts.values()):
+            # A step is labelled by its first kernel, which may just have been replaced.
+            for row, place in zip(*np.unique(route.rows, return_index=True), strict=True):
+                route.steps[row] = replace(route.steps[row], kernel=program.kernels[route.first + place].label)
     return program
 
 

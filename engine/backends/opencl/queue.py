@@ -17,6 +17,7 @@ from engine.errors import TargetError
 from engine.kernels.base import Kernel
 from engine.kernels.gpu.teams import Teamwork
 from engine.kernels.machine import round_up
+from engine.kernels.program import require_room
 from engine.options import Options, Progress
 from engine.tensor import Array
 from engine.weights import digest
@@ -127,6 +128,7 @@ class OpenClDriver:
         """Buffers and programs are freed with their last reference."""
 
     def _scratch(self, stride: int) -> Any:
+        require_room("scratch buffers", stride * self.machine.workers)
         block, seats = self.allocate(stride * self.machine.workers), range(self.machine.workers)
         self.run([(Place(block, seat * stride), np.zeros(SEAT_BYTES, np.uint8)) for seat in seats], (), ())
         return block

@@ -14,6 +14,7 @@ import pytest
 import engine
 from engine import Options
 from engine.backends.compute import building, plan
+from engine.backends.compute.choosing import varied
 from engine.backends.compute.driver import Place
 from tests import operators
 
@@ -36,9 +37,9 @@ def check(name, options):
 
 
 def pick_at_random(patch, seed):
-    """Any schedule that the tuner could come to, and not just the one with the best estimate."""
-    dice = random.Random(seed)
-    patch.setattr(building, "first", lambda choices: dice.choice(choices).make())
+    """Each kind of schedule first, and then any that the tuner could come to."""
+    dice, pick = random.Random(seed), varied()
+    patch.setattr(building, "first", lambda choices: pick(dice.sample(choices, len(choices))))
 
 
 def quick_and_slow(everything, quick):
