@@ -1,11 +1,14 @@
 """A graph made ready on a device, and the run loop."""
 
+import atexit
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from time import perf_counter
 from types import TracebackType
 from typing import Self
+from weakref import WeakSet
 
 from engine.backends import backend
 from engine.backends.base import Plan
@@ -15,6 +18,16 @@ from engine.nodes import Input, Output
 from engine.options import Options, Progress, quiet
 from engine.profile import RunProfile, Step
 from engine.tensor import PICTURE, Array, Layout, Tensor
+
+_sessions: WeakSet["Session"] = WeakSet()
+
+
+@atexit.register
+def _wait_for_runs() -> None:
+    """A daemon thread that is inside a driver when Python ends aborts the process. So its next run never starts."""
+    for session in list(_sessions):
+        with suppress(EngineError):
+            session.turn().acquire(timeout=5)
 
 
 class Session:
@@ -55,6 +68,7 @@ class Session:
         self._span = 0.0, 0.0
         self._plan: Plan | None = backend(self.options.target).build(graph, self._kept, self.options, progress)
         self.device = self._plan.device
+        _sessions.add(self)
 
     def compute(self, feeds: Mapping[str, Array], read: Iterable[str] | None = None) -> dict[str, Array]:
         """One pass without accessors: inputs by name in, and the outputs (or the tensors in `read`) out.
