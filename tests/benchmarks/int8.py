@@ -2,12 +2,15 @@
 
     python -m tests.benchmarks.int8 FOLDER [NAME...]
 
-ONNX Runtime's quantiser makes the int8 file, by channel, calibrated on a quarter of the same photos. Both peers run it.
+Each peer runs what its own quantiser makes, with weights scaled by channel, calibrated on a quarter of the same photos.
 """
 
 import argparse
+import io
 import logging
+import sys
 import tempfile
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +34,28 @@ class Photos(quantization.CalibrationDataReader):
         return next(self.feeds, None)
 
 
+def for_onnxruntime(source, inputs, folder):
+    path, unsigned = folder / "int8.onnx", quantization.QuantType.QUInt8
+    quantization.quant_pre_process(source, path, skip_symbolic_shape=True)
+    quantization.quantize_static(path, path, Photos(inputs), per_channel=True, activation_type=unsigned)
+    return path
+
+
+def for_openvino(source, inputs, folder):
+    sys.modules["openvino_telemetry"] = None  # They then report to nobody.
+    import nncf
+    import openvino
+
+    model = nncf.quantize(
+        openvino.Core().read_model(source), nncf.Dataset(inputs), preset=nncf.QuantizationPreset.MIXED
+    )
+    openvino.save_model(model, folder / "int8.xml", compress_to_fp16=False)
+    return folder / "int8.xml"
+
+
+QUANTISERS = {"onnxruntime": for_onnxruntime, "openvino": for_openvino}
+
+
 def agreement(run, inputs, logits):
     found, expected = (Softmax().compute([x], {}) for x in (np.concatenate([run(x).copy() for x in inputs]), logits))
     return f"{100 * np.mean(found.argmax(1) == expected.argmax(1)):.1f}% | {np.abs(found - expected).max():.3f}"
@@ -43,21 +68,21 @@ def main():
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     photos = [REFERENCE / "images" / line.split()[0] for line in (REFERENCE / "list.txt").read_text().splitlines()]
-    print("| Network | Fast math | Same top-1 | Largest change | Faster int8 peer | Same top-1 | Largest change |")
-    print("|---|---|---|---|---|---|---|")
+    columns = ["fast math", *QUANTISERS]
+    print(f"| Network | {' | '.join(f'{label}: ms | Same top-1 | Largest change' for label in columns)} |")
+    print(f"{'|---' * (1 + 3 * len(columns))}|")
     for name in arguments.networks:
         with engine.load(name, taps=["normalize"]) as net:
             inputs = [net.classify(photo, ["normalize"]).tensors["normalize"] for photo in photos]
         with tempfile.TemporaryDirectory() as folder, engine.load(name, fast_math=True) as net:
-            path, unsigned = Path(folder, "int8.onnx"), quantization.QuantType.QUInt8
-            quantization.quantize_static(
-                arguments.folder / f"{name}.onnx", path, Photos(inputs[::4]), per_channel=True, activation_type=unsigned
-            )
-            runs = {peer: PEERS[peer](path, usable_cores().threads, None) for peer in ("onnxruntime", "openvino")}
-            times = race({label: partial(run, inputs[0]) for label, run in (runs | {"ours": net.run}).items()})
-            best, logits = min(runs, key=times.get), np.load(REFERENCE / "logits" / f"{name}.npy")
-            ours, theirs = (agreement(run, inputs, logits) for run in (net.run, runs[best]))
-        print(f"| {name} | {times['ours']:.2f} ms | {ours} | {times[best]:.2f} ms, {best} | {theirs} |", flush=True)
+            runs, logits = {"fast math": net.run}, np.load(REFERENCE / "logits" / f"{name}.npy")
+            for peer, quantise in QUANTISERS.items():
+                with redirect_stdout(io.StringIO()):
+                    path = quantise(arguments.folder / f"{name}.onnx", inputs[::4], Path(folder))
+                runs[peer] = PEERS[peer](path, usable_cores().threads, None)
+            times = race({label: partial(run, inputs[0]) for label, run in runs.items()})
+            cells = [f"{times[label]:.2f} | {agreement(run, inputs, logits)}" for label, run in runs.items()]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
