@@ -43,6 +43,8 @@ class Settings:
     """The answer given for each network that states none, by its `_stamp`."""
     labels: dict[str, str] = field(default_factory=dict)
     """Likewise."""
+    sizes: dict[str, str] = field(default_factory=dict)
+    """Likewise, as "224x224"."""
     setup: dict[str, Any] = field(default_factory=dict)
     path: Path | None = None
 
@@ -82,7 +84,8 @@ class Settings:
 
     def remember_setup(self, setup: Setup) -> None:
         """Only one that loaded. Options such as `--data` are not remembered, so neither is what they went with."""
-        if setup.preparation.keys() <= {"labels", "preprocess"}:
+        sized = {"input_size"} if _stamp(setup.network) in self.sizes else set()
+        if setup.preparation.keys() <= {"labels", "preprocess", *sized}:
             self.setup = {name: getattr(setup, name) for name in _SETUP_TYPES}
         if setup.network not in BUILT_IN:
             self.networks = first(setup.network, self.networks)
@@ -92,8 +95,10 @@ class Settings:
         return setup if setup.target in TARGETS else Setup()
 
     def remember_answers(self, setup: Setup) -> None:
-        """Keep the preprocessing and the labels that the user chose in the window for this network."""
-        for name, answers in (("preprocess", self.preprocessing), ("labels", self.labels)):
+        """Keep the preprocessing, labels and size that the user chose in the window for this network."""
+        if setup.network in BUILT_IN:
+            setup = setup.without("input_size")
+        for name, answers in (("preprocess", self.preprocessing), ("labels", self.labels), ("input_size", self.sizes)):
             answers.pop(_stamp(setup.network), None)
             if value := setup.preparation.get(name):
                 answers[_stamp(setup.network)] = str(value)
@@ -106,6 +111,8 @@ class Settings:
             setup = setup.prepared(labels=labels)
         if stamp in self.preprocessing and not given.keys() & {"preprocess", "mean", "std"}:
             setup = setup.prepared(preprocess=self.preprocessing[stamp])
+        if stamp in self.sizes and "input_size" not in given:
+            setup = setup.prepared(input_size=self.sizes[stamp])
         return setup
 
 

@@ -118,6 +118,9 @@ class Commands(QObject):
         self.preprocessing = add(
             menu, "Choose &preprocessing…", lambda: networks.ask_preprocessing(state, window, state.pipeline.wanted)
         )
+        self.input_size = add(
+            menu, "Choose input &size…", lambda: networks.ask_size(state, window, state.pipeline.wanted)
+        )
         self.download = add(menu, "&Download all for offline use", partial(networks.download_all, state))
         menu.addSeparator()
         self.next_network = add(menu, "&Next network", partial(state.next_network, 1), "N")
@@ -188,7 +191,8 @@ class Commands(QObject):
         self.dummy.setEnabled(bool(state.replaceable()))
         self.undo.setEnabled(bool(pipeline.wanted.dummies))
         self.own_labels.setEnabled("labels" in pipeline.wanted.preparation)
-        self.preprocessing.setEnabled(pipeline.wanted.network not in BUILT_IN)
+        self.preprocessing.setEnabled(own := pipeline.wanted.network not in BUILT_IN)
+        self.input_size.setEnabled(own and "input_size" in pipeline.wanted.preparation)
         self.tune.setEnabled(pipeline.wanted.target in ("cl", "gles"))
 
     def _fill_recent(self) -> None:

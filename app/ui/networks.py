@@ -1,4 +1,4 @@
-"""The user's own network: opening it, its labels, and the question of its preprocessing."""
+"""The user's own network: opening it, its labels, and the questions of its input size and preprocessing."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
@@ -8,7 +8,9 @@ from PySide6.QtWidgets import (
     QFileDialog,
     QFrame,
     QGridLayout,
+    QPushButton,
     QRadioButton,
+    QSpinBox,
     QWidget,
 )
 
@@ -17,11 +19,12 @@ from app.messages import Previews
 from app.setup import Setup
 from app.tasks import Task
 from app.ui.choosers import Chooser
-from app.ui.parts import RIGHT, Text, choose_files, column, percent, present, row
+from app.ui.parts import RIGHT, Text, choose_files, column, describe, percent, present, row
 from app.ui.state import State
 from engine.errors import EngineError
 from engine.labels import class_names
 from engine.networks import BUILT_IN, PRESETS
+from engine.networks.preprocessing import sides
 
 _ABOUT = {
     "imagenet": "ImageNet's mean and deviation. PyTorch, timm and most of the ONNX Model Zoo.",
@@ -59,6 +62,41 @@ def download_all(state: State) -> None:
     state.run("Downloading networks", work, lambda _: state.said.emit("All built-in networks now work offline."))
 
 
+def ask_size(state: State, parent: QWidget, setup: Setup) -> None:
+    present(SizeDialog(state, parent, setup))
+
+
+class SizeDialog(QDialog):
+    def __init__(self, state: State, parent: QWidget, setup: Setup) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Input size")
+        self._state, self._setup = state, setup.plain
+        self.sides = QSpinBox(), QSpinBox()
+        names, values = ("Height", "Width"), sides(setup.preparation.get("input_size", 224))
+        for box, name, value in zip(self.sides, names, values, strict=True):
+            box.setRange(1, 8192)
+            box.setValue(value)
+            describe(box, name)
+        self.sides[0].valueChanged.connect(self.sides[1].setValue)
+        buttons, self.use = _buttons(self)
+        question = Text(f"What size of picture was {setup.title} trained on? Its file leaves that open.", wrap=True)
+        boxes = row(Text(names[0]), self.sides[0], 1, Text(names[1]), self.sides[1], 1)
+        self.setLayout(column(question, boxes, buttons, margin=16, spacing=10))
+        self.accepted.connect(self._answer)
+
+    def _answer(self) -> None:
+        self._state.answer(self._setup.prepared(input_size="x".join(str(box.value()) for box in self.sides)))
+
+
+def _buttons(dialog: QDialog) -> tuple[QDialogButtonBox, QPushButton]:
+    buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
+    use = buttons.addButton("Use and remember", QDialogButtonBox.ButtonRole.AcceptRole)
+    use.setDefault(True)
+    buttons.accepted.connect(dialog.accept)
+    buttons.rejected.connect(dialog.reject)
+    return buttons, use
+
+
 def ask_preprocessing(state: State, parent: QWidget, setup: Setup) -> None:
     """Tries each choice on the current picture first, while the present network goes on."""
     setup = setup.plain.without("mean", "std", "bgr")
@@ -84,10 +122,8 @@ class PreprocessingDialog(QDialog):
         grid = QGridLayout()
         for place, name in enumerate(PRESETS):
             grid.addWidget(self._card(place, name), *divmod(place, 2))
-        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
-        self.use = buttons.addButton("Use and remember", QDialogButtonBox.ButtonRole.AcceptRole)
+        buttons, self.use = _buttons(self)
         self.use.setEnabled(False)
-        self.use.setDefault(True)
         question = Text(
             f"How were pictures prepared when {setup.title} was trained? A wrong choice gives plausible wrong "
             "answers. This is what each choice makes of the current picture.",
@@ -97,8 +133,6 @@ class PreprocessingDialog(QDialog):
         self.setLayout(column(question, grid, self.problem, last, margin=16, spacing=10))
         self.setMinimumWidth(620)
         self.choices.idToggled.connect(lambda: self.use.setEnabled(True))
-        buttons.accepted.connect(self.accept)
-        buttons.rejected.connect(self.reject)
         self.accepted.connect(self._answer)
         self._relabel(None)
 

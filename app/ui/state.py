@@ -104,7 +104,7 @@ class State(QObject):
             pipeline.load(setup)
 
     def answer(self, setup: Setup) -> None:
-        """Use a preprocessing or labels that the user chose here, and remember them once they have worked."""
+        """Use a preprocessing, labels or a size that the user chose here, and remember them once they have worked."""
         self._answered = setup
         self.use(setup)
 
@@ -220,9 +220,9 @@ class State(QObject):
         if not (old and loaded and old.setup.network == loaded.setup.network):
             self.selection = None
         if loaded is not None:
-            self.settings.remember_setup(loaded.setup)
             if loaded.setup == self._answered:
                 self.settings.remember_answers(loaded.setup)
+            self.settings.remember_setup(loaded.setup)
             self.settings.save()
 
     def _found(self, devices: list[Device]) -> None:

@@ -26,7 +26,7 @@ from app.ui.toolbar import Toolbar
 from app.ui.transport import Transport
 from app.ui.view import PictureView
 from engine.errors import GraphError
-from engine.networks import PreprocessingNeeded
+from engine.networks import PreprocessingNeeded, SizeNeeded
 from engine.text import printable
 
 _LAYOUT_VERSION = 1
@@ -207,6 +207,8 @@ class Window(QMainWindow):
     def _tell(self, failure: Failure) -> None:
         if isinstance(failure.error, PreprocessingNeeded) and failure.setup is not None:
             networks.ask_preprocessing(self.state, self, failure.setup)
+        elif isinstance(failure.error, SizeNeeded) and failure.setup is not None:
+            networks.ask_size(self.state, self, failure.setup)
         else:
             self.error.tell(failure)
 

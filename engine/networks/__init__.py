@@ -15,13 +15,13 @@ from engine.networks.catalogue import BUILT_IN, DEFAULT
 from engine.networks.hub import DownloadError
 from engine.networks.model import Model
 from engine.networks.network import Network, Result
-from engine.networks.preprocessing import PRESETS, InputSize, Overrides, PreprocessingNeeded
+from engine.networks.preprocessing import PRESETS, InputSize, Overrides, PreprocessingNeeded, SizeNeeded
 from engine.networks.timm import download, is_downloaded
 from engine.options import Options, Progress, quiet
 
 __all__ = [
     "BUILT_IN", "DEFAULT", "PRESETS", "DownloadError", "Model", "Network", "PreprocessingNeeded", "Result",
-    "describe", "download", "is_downloaded", "load",
+    "SizeNeeded", "describe", "download", "is_downloaded", "load",
 ]  # fmt: skip
 
 

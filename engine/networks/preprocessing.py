@@ -22,6 +22,10 @@ class PreprocessingNeeded(OptionError):
     """A network that does not say how its pictures are prepared."""
 
 
+class SizeNeeded(OptionError):
+    """A network that leaves its pictures' height and width open."""
+
+
 class Preprocessing(NamedTuple):
     """`(x / 255 - mean) / std` of the central `crop`."""
 

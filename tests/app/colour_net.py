@@ -13,7 +13,7 @@ COLOURS = {
 }  # fmt: skip
 
 
-def write_network(folder, labels=tuple(COLOURS), *, config=True, first="detect", pool="GlobalAveragePool"):
+def write_network(folder, labels=tuple(COLOURS), *, config=True, first="detect", pool="GlobalAveragePool", side=32):
     """Each channel answers to one colour and to no other, nor to grey. Two branches give the graph a fork."""
     signs = np.array(list(COLOURS.values()), np.float32) / 127.5 - 1
     weights = {
@@ -36,7 +36,7 @@ def write_network(folder, labels=tuple(COLOURS), *, config=True, first="detect",
     graph = helper.make_graph(
         nodes,
         "colours",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 3, 32, 32])],
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 3, side, side])],
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, [1, 6])],
         [numpy_helper.from_array(np.asarray(value, np.float32), name) for name, value in weights.items()],
     )

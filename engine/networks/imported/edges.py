@@ -11,6 +11,7 @@ from engine.networks.imported.constants import Constant
 from engine.networks.imported.operators.movement import Parts
 from engine.networks.imported.operators.types import DATA_TYPES
 from engine.networks.imported.translation import Translation
+from engine.networks.preprocessing import SizeNeeded
 from engine.nodes import Dequantize, Input, Output, Permute, Quantize
 from engine.tensor import F16, F32, Layout, Shape, Spec
 
@@ -76,7 +77,7 @@ def _input_shape(given: onnx.ValueInfoProto, size: tuple[int, int] | None, insis
     if min(sides, default=0) < 0:
         problem = f"it leaves the size of its input {given.name!r} open"
         if len(sides) == 4:
-            raise OptionError(f"{problem}: give --input-size, such as 224")
+            raise SizeNeeded(f"{problem}: give --input-size, such as 224")
         raise GraphError(f"{problem}: export it with a fixed one")
     return tuple(sides), Layout.NHWC if last else Layout.NCHW
 

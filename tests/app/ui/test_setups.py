@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from PySide6.QtCore import Qt
 
-from app.ui.networks import PreprocessingDialog
+from app.ui.networks import PreprocessingDialog, SizeDialog
 from tests.app.colour_net import COLOURS, write_network
 from tests.streams import SlowHub
 
@@ -127,6 +127,29 @@ def test_a_network_that_states_no_preprocessing_is_asked_about_once(start, red, 
     third = start(red, setup=None, wait=False)
     third.dialog(PreprocessingDialog).reject()
     third.wait(lambda: "No network is loaded" in third.view.overlay.notice())
+
+
+def test_a_network_that_leaves_its_size_open_is_asked_about_once(start, red, tmp_path):
+    def size(user):
+        outline = user.state.loaded.outline
+        return outline.nodes[outline.input_name].shape[2:]
+
+    user = start(red)
+    user.drop(write_network(tmp_path / "open", labels=[name.upper() for name in COLOURS], side="any"))
+    dialog = user.dialog(SizeDialog)
+    dialog.sides[0].setValue(48)
+    user.click(dialog.use)
+    user.sees("RED")
+    assert size(user) == (48, 48) and not user.error
+    user.commands.input_size.trigger()
+    dialog = user.dialog(SizeDialog)
+    dialog.sides[1].setValue(64)
+    user.click(dialog.use)
+    user.wait(lambda: size(user) == (48, 64))
+    user.window.close()
+
+    again = start(red, setup=None)
+    assert again.label == "RED" and size(again) == (48, 64)
 
 
 def test_a_damaged_network_is_refused_by_name_and_the_old_one_goes_on(start, red, tmp_path):
