@@ -18,7 +18,7 @@ HALVES = os.environ.get("EMULATED_CPU") != "cortex-a53"
 ARITHMETIC = ["float32", "float16"] if HALVES else ["float32"]
 QUICK = {
     "float32": {"convolution", "winograd", "depthwise", "activations", "quantization", "shufflenet", "decoder"},
-    "float16": {"convolution", "shufflenet"},
+    "float16": {"convolution", "pointwise", "shufflenet"},
 }
 PHOTO_STEPS = {"mobilenetv3_small_100": 10, "mobilenetv3_large_100": 40, "efficientnet_b0": 67, "resnet18": 100}
 ROOT = Path(__file__).resolve().parents[1]

@@ -131,7 +131,7 @@ def first_convolution(b):
 
 @case
 def winograd(b):
-    for channels, outputs, height, width, padding in [(32, 32, 16, 16, 1), (40, 49, 13, 18, 1), (64, 24, 9, 7, 0)]:
+    for channels, outputs, height, width, padding in [(32, 32, 16, 16, 1), (40, 49, 13, 18, 1), (72, 24, 9, 7, 0)]:
         b.out(b.inner(1, channels, height, width), Convolution(outputs, 3, 1, padding, bias=True), RELU)
     s = b.inner(2, 32, 10, 11)
     b.out(b.add(s.branch(), BatchNormalization(), RELU, Convolution(32, 3, 1, 1)), Eltwise("add"), others=[s])

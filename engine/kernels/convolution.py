@@ -40,6 +40,11 @@ class Layer:
     def outputs(self) -> int:
         return self.shape[1] // self.groups
 
+    @property
+    def terms(self) -> int:
+        """In each output's sum."""
+        return self.inputs * self.down.kernel * self.across.kernel
+
 
 @dataclass(frozen=True)
 class Convolver:

@@ -106,10 +106,13 @@ class Float16(Precision):
 
 
 def narrowest(machine: Machine, terms: int) -> Precision:
-    """For sums of that many terms. Past 65,536, int32 would leave the operands too few bits."""
+    """For sums of that many terms. Past 65,536, int32 would leave the operands too few bits.
+
+    Sums of up to 64 gain least from float16, and would cause most of its error: they lie in a network's first layers.
+    """
     if machine.narrow == "int16" and terms <= 2**16:
         return Int16(terms)
-    return Float16() if machine.narrow == "float16" else Precision()
+    return Float16() if machine.narrow == "float16" and terms > 64 else Precision()
 
 
 def magnitude(x: Value) -> Value:

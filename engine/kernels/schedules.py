@@ -117,7 +117,7 @@ def _plans(machine: Machine, layer: Layer, rows: int, fewest: int, flat: bool) -
     """Direct convolution in bands of `rows`, and none under `fewest`. `flat` says if the output's rows run on."""
     width = layer.shape[3]
     flat = flat and all(view.flat_rows for view in effects.operands(layer.after))
-    for precision in _precisions(machine, layer.inputs * layer.down.kernel * layer.across.kernel):
+    for precision in _precisions(machine, layer.terms):
         band = Band(machine, precision, layer.source, layer.before, layer.down, layer.across, layer.inputs, width, rows)
         lengths = (rows * width, fewest * width) if flat and band.flat else (width, width)
         product = _tiled(Product(machine, precision, layer.outputs, band.taps, band.run), *lengths)

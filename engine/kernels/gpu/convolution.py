@@ -19,7 +19,7 @@ from engine.kernels.effects import Effects
 from engine.kernels.gpu.teams import Teamwork, barrier, member, pool, team
 from engine.kernels.language import INDEX, Builder, Int, Value, Variable
 from engine.kernels.machine import Machine, ceil_div
-from engine.kernels.precision import magnitude
+from engine.kernels.precision import magnitude, narrowest
 from engine.kernels.views import View, part_start, vector_starts
 from engine.nodes.window import Sweep
 from engine.tensor import Array
@@ -65,7 +65,8 @@ class Packed(NamedTuple):
 
     @staticmethod
     def of(machine: Machine, layer: Layer) -> "Packed":
-        lanes, each, narrow = machine.lanes_for(layer.outputs), min(4, layer.inputs), machine.narrow
+        lanes, each, precision = machine.lanes_for(layer.outputs), min(4, layer.inputs), narrowest(machine, layer.terms)
+        narrow = precision.scaled
 
         def peaks(weight: Array) -> Array:
             return np.asarray(np.maximum(np.abs(weight).max((1, 2, 3), keepdims=True), 1e-35))
@@ -81,7 +82,7 @@ class Packed(NamedTuple):
 
         vectors = layer.groups * ceil_div(layer.outputs, lanes)
         shape = layer.down.kernel * layer.across.kernel, ceil_div(layer.inputs, each), each, vectors, lanes
-        weights = View.constant(("tiled", layer.groups), shape, pack, layer.weight, element=narrow or "float32")
+        weights = View.constant(("tiled", layer.groups), shape, pack, layer.weight, element=precision.element)
         scale = View.constant("peaks", (layer.shape[1],), peaks, layer.weight) if narrow else None
         return Packed(weights, View.of(layer.bias), scale)
 

@@ -31,6 +31,16 @@ def test_no_input_can_overflow_a_float16_sum():
     assert precision.patience * precision.largest * largest_weight < np.finfo(np.float16).max
 
 
+@pytest.mark.parametrize(("channels", "arithmetic"), [(64, "f32"), (128, "f16")])
+def test_short_sums_stay_out_of_float16(channels, arithmetic):
+    """In resnet50 they alone moved a probability by 0.02."""
+    b = Bench()
+    b.out(b.inner(1, channels, 14, 14), nodes.Convolution(256))
+    with instruction_set("NEON tiles"), Session(b.root.graph, Options("cpu", fast_math=True)) as session:
+        session.compute(b.feeds)
+    assert any(f"direct {arithmetic}" in step.kernel for step in session.profile.steps)
+
+
 def in_every_algorithm(graph):
     """A session for each algorithm and precision that the graph's one layer may be given."""
     turn, count = 0, 1
@@ -48,7 +58,7 @@ def in_every_algorithm(graph):
 
 
 @pytest.mark.parametrize("isa", RUNNABLE)
-@pytest.mark.parametrize(("channels", "kernel"), [(1024, 1), (64, 3), (16, 5)])
+@pytest.mark.parametrize(("channels", "kernel"), [(1024, 1), (72, 3), (16, 5)])
 def test_the_worst_inputs_and_weights(isa, channels, kernel):
     """Weights of one size with each pattern of signs, on inputs that match: Winograd's transforms peak on these."""
     b = Bench()
