@@ -9,7 +9,7 @@ from app import exports
 from app.cli import OK, loading
 from app.cli.terminal import Terminal
 from engine.networks import Network, PreprocessingNeeded
-from engine.profile import RunProfile
+from engine.profile import RunProfile, Step
 
 WARM_UP = 3
 FEWEST_RUNS, MOST_RUNS, BUDGET_S = 10, 500, 2.0
@@ -75,6 +75,12 @@ def _timed(
     return timed
 
 
+def _fused(step: Step) -> str:
+    """Without the block's name, which they share with the step."""
+    block = step.name[: max(step.name.rfind("."), step.name.rfind("/")) + 1]
+    return " ".join(name.removeprefix(block) for name in step.fused)
+
+
 def _tables(median: RunProfile, slow: RunProfile, terminal: Terminal) -> None:
     def time(ms: float) -> tuple[str, str]:
         return f"{ms:.3f}", f"{ms / median.total_ms:.1%}"
@@ -82,13 +88,13 @@ def _tables(median: RunProfile, slow: RunProfile, terminal: Terminal) -> None:
     rows = [
         (
             node.name, node.type, "x".join(map(str, node.shape)) if all(node.shape) else "", *time(node.ms),
-            f"{p95.ms:.3f}", f"{node.gflops:.1f}" if node.flops else "", node.kernel,
+            f"{p95.ms:.3f}", f"{node.gflops:.1f}" if node.flops else "", node.kernel, _fused(node),
         )
         for node, p95 in zip(median, slow, strict=True)
     ]  # fmt: skip
-    rows += [("(overhead)", "", "", *time(median.overhead_ms), "", "", "")]
-    rows += [("(total)", "", "", *time(median.total_ms), f"{slow.total_ms:.3f}", "", "")]
-    terminal.table(("node", "type", "output", ">median ms", ">share", ">p95 ms", ">GFLOP/s", "kernel"), rows)
+    rows += [("(overhead)", "", "", *time(median.overhead_ms), "", "", "", "")]
+    rows += [("(total)", "", "", *time(median.total_ms), f"{slow.total_ms:.3f}", "", "", "")]
+    terminal.table(("node", "type", "output", ">median ms", ">share", ">p95 ms", ">GFLOP/s", "kernel", "fused"), rows)
     terminal.say("")
     if len(stages := median.stages()) > 1:
         terminal.table(("stage", ">ms", ">share"), [(name or "(none)", *time(ms)) for name, ms in stages.items()])

@@ -52,7 +52,7 @@ def lower(graph: Graph, kept: Collection[str], machine: Machine, chosen: Schedul
         made = len(lowering.kernels)
         lowering.views[group.last.name] = lowering.group(group)
         if not isinstance(group.last.op, nodes.Input | nodes.Const | nodes.Crop):
-            label = next((kernel.label for kernel in lowering.kernels[made:]), "no work")
+            label = " + ".join(dict.fromkeys(kernel.label for kernel in lowering.kernels[made:])) or "no work"
             steps.append(Step.of(graph, stages, group.covers, group.last.name, label))
             rows += [len(steps)] * (len(lowering.kernels) - made)
 

@@ -107,7 +107,7 @@ class Across(Kernel):
 
     @property
     def label(self) -> str:
-        return f"{self.cutter.framing.policy} u8"
+        return f"{self.cutter.framing.policy} across"
 
     @property
     def tasks(self) -> int:

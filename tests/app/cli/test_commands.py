@@ -34,6 +34,14 @@ def test_profile_as_a_table_and_as_files(quick):
     assert "conv_stem" in [event["name"] for event in json.loads(Path("p.trace.json").read_text())["traceEvents"]]
 
 
+def test_the_table_names_all_that_a_row_covers(nodelens, pets):
+    lines = nodelens("profile", "--network", pets, "--runs", 1).out.splitlines()
+    rows = {line.partition(" ")[0]: line for line in lines}
+    assert "  bn1 bn1.act blocks.0.0.conv_dw " in rows["conv_stem"]
+    assert rows["blocks.0.0.se.conv_reduce"].endswith("  act1")
+    assert "across + down" in rows["resize"]
+
+
 def test_profile_with_dummies(quick):
     (record,) = quick("profile", "--json", "--runs", 1, "--dummy", "blocks.1.*", "--dummy", "conv_head").records
     for node in record["nodes"]:
