@@ -1,7 +1,9 @@
 """A session gives the right answer or an error, whatever is done to it."""
 
+import ctypes
 import gc
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -224,6 +226,8 @@ def test_no_thread_memory_or_file_is_left(options, closed):
             kept.append(session)
         del session
         gc.collect()
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)  # It keeps tens of freed megabytes resident.
         return process.memory_info().rss, threading.active_count(), len(process.open_files())
 
     kept = []
