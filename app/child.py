@@ -23,6 +23,9 @@ from engine.options import Progress, quiet
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_GRACE_S = 0.4
+"""Between the request to end, on which a download removes its unfinished file, and the kill."""
+
 
 class ChildEnded(EngineError):
     """The child was killed or has crashed."""
@@ -33,10 +36,12 @@ class Child:
 
     def __init__(self) -> None:
         self.progress: Progress = quiet
-        self._turn = threading.Lock()
-        # -P keeps a user's own app.py out. A group of its own keeps Ctrl+C out, and holds its children for `kill`.
+        self._turn, self._ending = threading.Lock(), threading.Lock()
+        self._deadline: threading.Timer | None = None
+        # -P and the launcher keep a user's own modules out.
+        # A group of its own keeps Ctrl+C out, and holds its children for `kill`.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", "from app.child import serve; serve()"],
+            [sys.executable, "-P", "-c", "import nodelens_launcher, app.child; app.child.serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pipesize=2**20,
@@ -60,16 +65,27 @@ class Child:
 
     def kill(self) -> None:
         """Returns at once. A call in progress raises `ChildEnded`."""
+        with self._ending:
+            if self._deadline is None:
+                self._deadline = threading.Timer(_GRACE_S, self._signal, [True])
+                self._deadline.daemon = True
+                self._deadline.start()
+                self._signal(force=False)
+
+    def _signal(self, force: bool) -> None:
         with suppress(OSError):
             if sys.platform == "win32":
                 self._process.kill()
             elif self._process.returncode is None:
-                os.killpg(self._process.pid, signal.SIGKILL)
+                os.killpg(self._process.pid, signal.SIGKILL if force else signal.SIGTERM)
 
     def close(self) -> None:
         self.kill()
         with self._turn:
             self._process.wait()
+            if self._deadline is not None:
+                self._deadline.cancel()
+                self._deadline.join()
             for pipe in (self._requests, self._replies):
                 with suppress(OSError):
                     pipe.close()
@@ -101,7 +117,8 @@ def serve() -> None:
             reply("progress", (task, done, total))
 
     analyst = Analyst(progress)
-    with suppress(EOFError, pickle.UnpicklingError):
+    with suppress(EOFError, pickle.UnpicklingError, KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         while True:
             method, args, keywords = pickle.load(requests)
             try:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -74,6 +75,11 @@ class Settings:
             self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             with replacing(self.path, durable=False) as temporary:
                 temporary.write_text(json.dumps(content, indent=1), encoding="utf-8")
+
+    @property
+    def camera_size(self) -> tuple[int, int]:
+        sides = re.fullmatch(r"([1-9][0-9]{0,4})x([1-9][0-9]{0,4})", self.resolution)
+        return (int(sides[1]), int(sides[2])) if sides else (1280, 720)
 
     def remember(self, source: str) -> None:
         """Put a file, folder or stream first among the recent ones, unless its address may hold a password."""

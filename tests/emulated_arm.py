@@ -11,7 +11,7 @@ from engine import Options
 from engine.backends.cpu.isa import available
 from tests import operators
 from tests.shared import test_reference
-from tests.shared.conftest import shared  # noqa: F401
+from tests.shared.conftest import reference  # noqa: F401
 
 HALVES = os.environ.get("EMULATED_CPU") != "cortex-a53"
 """Whether the processor has float16 arithmetic, without which fast math is float32."""
@@ -62,6 +62,6 @@ def test_mobilenet(arithmetic):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "step"), PHOTO_STEPS.items())
-def test_agreement_with_timm(shared, name, step):  # noqa: F811
-    """In float16 where the processor has it, on some of the photos in `../shared`."""
-    test_reference.test_agreement_with_timm(shared, name, "fast-math" if HALVES else "cpu", step)
+def test_agreement_with_timm(reference, name, step):  # noqa: F811
+    """In float16 where the processor has it, on some of the reference photos."""
+    test_reference.test_agreement_with_timm(reference, name, "fast-math" if HALVES else "cpu", step)

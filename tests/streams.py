@@ -4,11 +4,12 @@ import base64
 import threading
 import time
 from contextlib import suppress
+from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import av
+import cv2
 import numpy as np
-
-from app.sources.frames import cv2
 
 
 class Loopback:
@@ -52,14 +53,16 @@ class MjpegServer(Loopback):
     def __init__(self, pictures, rate=30, login=None):
         super().__init__()
         self.url, self.mode = f"http://{self.host}/live.mjpg", "up"
-        self._rate, self._login = rate, login
+        self._rate, self.login, self.connections, self.failed_logins = rate, login, [], 0
         self.show(pictures)
 
     def show(self, pictures):
         self._jpegs = [cv2.imencode(".jpg", picture[..., ::-1])[1].tobytes() for picture in pictures]
 
     def answer(self, request):
-        if self._login and request.headers["Authorization"] != "Basic " + base64.b64encode(self._login).decode():
+        self.connections.append(time.monotonic())
+        if self.login and request.headers["Authorization"] != "Basic " + base64.b64encode(self.login).decode():
+            self.failed_logins += "Authorization" in request.headers
             request.send_response(401)
             request.send_header("WWW-Authenticate", 'Basic realm="camera"')
             request.end_headers()
@@ -102,13 +105,46 @@ class SlowHub(Loopback):
                 self.ended.wait()
 
 
-def write_video(path, pictures, rate=30, codec="MJPG"):
-    writer = None
-    for picture in pictures:
-        writer = writer or cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), rate, picture.shape[1::-1])
-        writer.write(np.ascontiguousarray(picture[..., ::-1]))
-    writer.release()
+class FileServer(Loopback):
+    """Serves `files`, a mapping from a name to its bytes or to a function that gives them."""
+
+    def __init__(self, files):
+        super().__init__()
+        self.files = files
+
+    def answer(self, request):
+        if (content := self.files.get(request.path[1:])) is None:
+            return request.send_error(404)
+        body = content() if callable(content) else content
+        request.send_response(200)
+        request.send_header("Content-Length", str(len(body)))
+        request.end_headers()
+        return request.wfile.write(body)
+
+
+def write_video(path, pictures, rate=30, codec="mjpeg", *, stamps=None, form=None, muxer=(), options=(), **stated):
+    """`stamps` are in milliseconds, `muxer` and `options` are FFmpeg's, and `stated` sets the codec's attributes."""
+    pictures = list(pictures)
+    with av.open(str(path), "w", form, options=dict(muxer)) as container:
+        stream = container.add_stream(codec, rate, dict(options))
+        context = stream.codec_context
+        context.height, context.width = pictures[0].shape[:2]
+        context.pix_fmt, context.bit_rate = {"mjpeg": "yuvj420p", "ffv1": "bgr0"}.get(codec, "yuv420p"), 4_000_000
+        context.time_base = Fraction(1, 1000 if stamps else rate)
+        for name, value in stated.items():
+            setattr(context, name, value)
+        matrix = {1: "ITU709", 9: "BT2020"}.get(stated.get("colorspace"))
+        for number, picture in enumerate(pictures):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
+            frame = frame.reformat(format=context.pix_fmt, dst_colorspace=matrix, dst_color_range=_range(context))
+            frame.pts, frame.time_base = stamps[number] if stamps else number, context.time_base
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
     return path
+
+
+def _range(context):
+    return "JPEG" if context.pix_fmt in ("yuvj420p", "bgr0") else "MPEG"
 
 
 def panning(picture, count, size=(1280, 720)):

@@ -1,12 +1,13 @@
 """The `nodelens` command. Each command's module is imported only when it runs, which keeps the start short."""
 
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-OK, FAILED, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
+OK, FAILED, WRONG_CALL = 0, 1, 2
 
 
 def main() -> int:
@@ -16,10 +17,19 @@ def main() -> int:
     # The hub's client would make a request of its own, and describe this computer in each of ours.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     warnings.filterwarnings("ignore", module="PIL")  # A damaged picture gets one message, which names its file.
+    signal.signal(signal.SIGTERM, _unwind)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it.
+        signal.signal(signal.SIGHUP, _unwind)
     try:
         return run(sys.argv[1:])
-    except KeyboardInterrupt:
-        os._exit(INTERRUPTED)  # A normal exit would wait for threads that are decoding or downloading.
+    except KeyboardInterrupt as stop:
+        # A normal exit would wait for threads that are decoding or downloading.
+        os._exit(128 + (stop.args[0] if stop.args else signal.SIGINT))
+
+
+def _unwind(number: int, frame: object) -> None:
+    """A request to end takes Ctrl+C's path, on which unfinished exports and downloads are removed."""
+    raise KeyboardInterrupt(number)
 
 
 def run(arguments: Sequence[str]) -> int:

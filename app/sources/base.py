@@ -8,6 +8,10 @@ from time import perf_counter
 from engine.errors import EngineError
 from engine.tensor import Array
 
+_LONGEST_GAP_S = 10
+_HOPELESSLY_LATE_S = 0.25
+"""A player that is further behind starts its clock again instead of rushing to catch up."""
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:
@@ -25,6 +29,22 @@ class Frame:
         return self.pixels.shape[1], self.pixels.shape[0]
 
 
+class Pacer:
+    """Says when each frame is due, from its time stamp."""
+
+    def __init__(self) -> None:
+        self._stamp: float | None = None
+        self._due = 0.0
+
+    def due(self, stamp: float, interval: float) -> float:
+        """By `perf_counter`. `interval` stands in where time stamps jump, as at the end of a loop."""
+        gap = 0.0 if self._stamp is None else stamp - self._stamp
+        self._stamp, self._due = stamp, self._due + (gap if 0 < gap < _LONGEST_GAP_S else interval)
+        if self._due < perf_counter() - _HOPELESSLY_LATE_S:
+            self._due = perf_counter()
+        return self._due
+
+
 class Source:
     """Subclasses give `_produce`, which runs in the source's thread."""
 
@@ -35,6 +55,8 @@ class Source:
         """Fit to be shown: it never holds a password."""
         self.problem: str | None = None
         """Why there is no current frame."""
+        self.gave_up = False
+        """Whether it waits for `retry`."""
         self.paused = False
         self._stopped = False
         self._wake = threading.Condition()
@@ -61,6 +83,12 @@ class Source:
             self._wake.notify_all()
         self._changed(self)
 
+    def retry(self) -> None:
+        with self._wake:
+            self.gave_up = False
+            self._wake.notify_all()
+        self._report(None)
+
     def stop(self) -> None:
         """Returns at once. The thread ends when its current read does."""
         with self._wake:
@@ -80,6 +108,13 @@ class Source:
         if problem != self.problem:
             self.problem = problem
             self._changed(self)
+
+    def _give_up(self, problem: str) -> None:
+        """Returns when the user asks for another try."""
+        self.gave_up = True
+        self._report(problem)
+        with self._wake:
+            self._wake.wait_for(lambda: self._stopped or not self.gave_up)
 
     def _sleep_until(self, moment: float) -> None:
         with self._wake:

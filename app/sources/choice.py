@@ -10,8 +10,8 @@ from urllib.request import url2pathname
 from app.sources.address import is_address
 from app.sources.base import Source
 from app.sources.files import VIDEO_SUFFIXES, samples
-from app.sources.live import Stream
 from app.sources.pictures import Pictures
+from app.sources.stream import Stream
 from app.sources.video import Video
 from engine.errors import InputError
 

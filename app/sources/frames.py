@@ -1,13 +1,6 @@
-"""Pixels into frames, and OpenCV set up to decode them quietly."""
+"""Pixels into frames, with the copies that are drawn."""
 
-import os
-from time import perf_counter, thread_time
-
-# FFmpeg and OpenCV write a stream's whole address, password included, into their logs.
-os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
-os.environ.pop("OPENCV_FFMPEG_DEBUG", None)
-# Otherwise one stream that hangs while it opens blocks every other.
-os.environ.setdefault("OPENCV_FFMPEG_IS_THREAD_SAFE", "1")
+from time import perf_counter
 
 import cv2
 
@@ -16,7 +9,6 @@ from engine.tensor import Array
 
 LARGEST_VIEW, SMALLEST_VIEW = 8192, 320
 
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 cv2.setNumThreads(0)  # Its pool would take cores from the engine to save a fraction of a millisecond.
 
 
@@ -35,18 +27,8 @@ def still_frame(pixels: Array, name: str, started: float) -> Frame:
     return Frame(pixels, tuple(views), name, started, (perf_counter() - started) * 1e3)
 
 
-def read_frame(capture: cv2.VideoCapture, name: str) -> Frame | None:
-    """The next frame. Its cost is this thread's work, which leaves out the wait for the camera."""
-    before = thread_time()
-    good, bgr = capture.read()
-    if not good:
-        return None
-    pixels, view = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), cv2.cvtColor(bgr, cv2.COLOR_BGR2BGRA)
-    cost = thread_time() - before
-    return Frame(pixels, (view,), name, perf_counter() - cost, cost * 1e3)
-
-
-def frame_rate(capture: cv2.VideoCapture) -> float:
-    """As stated, unless that cannot be true."""
-    rate = capture.get(cv2.CAP_PROP_FPS)
-    return rate if 0.1 <= rate <= 1000 else 25.0
+def moving_frame(pixels: Array, name: str, seconds: float) -> Frame:
+    """A frame whose decoding took that long, and counts as having ended just now."""
+    started = perf_counter() - seconds
+    view = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGRA)
+    return Frame(pixels, (view,), name, started, (perf_counter() - started) * 1e3)

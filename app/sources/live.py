@@ -1,144 +1,110 @@
-"""Cameras and streams: sources that can stall or vanish, and are opened again until they come back."""
+"""What cameras and streams share: they can stall or vanish, and one thread receives while another decodes."""
 
-import sys
 import threading
-from dataclasses import dataclass
-from time import perf_counter
+from collections import deque
+from collections.abc import Callable, Iterable
+from time import perf_counter, thread_time
+from typing import NamedTuple
 
-import cv2
-from cv2_enumerate_cameras import enumerate_cameras
+from app.sources.base import Pacer, Source
+from app.sources.frames import moving_frame
+from engine.errors import EngineError
+from engine.tensor import Array
 
-from app.sources.address import shown_address
-from app.sources.base import Source
-from app.sources.frames import frame_rate, read_frame
+STALLED_AFTER_S = 1.2
+_MOST_BUFFERED_BYTES = 64 * 2**20
+_MOST_SKIPPED_S = 0.2
+"""Frames are skipped to catch up with the source, but one is shown at least this often."""
 
-RESOLUTIONS = ("640x480", "1280x720", "1920x1080")
-STALLED_AFTER = 1.2
-RETRY_AFTER = 0.4
-_CAMERA_API = {"darwin": cv2.CAP_AVFOUNDATION, "win32": cv2.CAP_DSHOW}.get(sys.platform, cv2.CAP_V4L2)
+
+class SignalError(EngineError):
+    """A camera or stream that cannot be opened or read, with the cause."""
+
+
+class Picture(NamedTuple):
+    pixels: Callable[[], Array]
+    """Converts it to RGB, which a frame that is skipped is spared."""
+    seconds: float | None = None
+    """Its time stamp, where frames come in bursts and must be played at their own pace."""
+    interval: float = 0.0
+
+
+class Packet(NamedTuple):
+    """Received, and not yet decoded."""
+
+    decode: Callable[[], Iterable[Picture]]
+    size: int = 0
+    independent: bool = True
+    """Whether it is a whole picture that replaces those before it."""
 
 
 class Live(Source):
+    """Subclasses give `_receive`, which connects as often as it should and calls `_put`, in a thread of its own."""
+
     moves = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.format = ""
         """What really arrives, such as `MJPG`."""
-        self._latest: float | None = None
-
-    def _open(self) -> cv2.VideoCapture:
-        raise NotImplementedError
-
-    def _absent(self) -> str:
-        raise NotImplementedError
+        self._shown_at: float | None = None
+        self._packets: deque[Packet] = deque()
+        self._buffered = 0
 
     def pause(self, paused: bool) -> None:
         """A frame that is already stale cannot be frozen, or its old predictions would come back."""
-        super().pause(paused and self.problem is None and self._latest is not None)
+        super().pause(paused and self.problem is None and self._shown_at is not None)
+
+    def _receive(self) -> None:
+        raise NotImplementedError
+
+    def _put(self, packet: Packet) -> None:
+        with self._wake:
+            if packet.independent:
+                self._packets.clear()
+                self._buffered = 0
+            self._wake.wait_for(lambda: self._stopped or self._buffered < _MOST_BUFFERED_BYTES)
+            self._packets.append(packet)
+            self._buffered += packet.size
+            self._wake.notify_all()
+
+    def _drain(self) -> None:
+        """Wait until all that was received has been played."""
+        with self._wake:
+            self._wake.wait_for(lambda: self._stopped or not self._packets)
+
+    def _no_signal(self) -> str:
+        return f"No signal from {self.name}. Reconnecting…"
 
     def _produce(self) -> None:
-        # A read can block for many seconds, so a second thread notices the silence.
-        watchdog = threading.Thread(target=self._watch, name="watchdog", daemon=True)
-        watchdog.start()
+        receiver = threading.Thread(target=self._receive, name="receiver", daemon=True)
+        receiver.start()
+        pacer = Pacer()
         while not self._stopped:
-            capture = self._open()
-            try:
-                self._read(capture)
-            finally:
-                capture.release()
-            self._report(self._absent() if self._latest is None else self._silent())
-            self._sleep_until(perf_counter() + RETRY_AFTER)
-        watchdog.join()
+            with self._wake:
+                self._wake.wait_for(lambda: self._stopped or self._packets, 0.1)
+                packet = self._packets[0] if self._packets else None
+            if packet is not None:
+                self._play(packet, pacer)
+                with self._wake:
+                    if self._packets and self._packets[0] is packet:
+                        self._buffered -= self._packets.popleft().size
+                    self._wake.notify_all()
+            if self._shown_at and not self.problem and perf_counter() > self._shown_at + STALLED_AFTER_S:
+                self._report(self._no_signal())
+        receiver.join()
 
-    def _read(self, capture: cv2.VideoCapture) -> None:
-        code = (int(capture.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little")
-        self.format = code.decode().upper() if code.isalnum() else ""
-        # An address may lead to a whole file, which would otherwise race by.
-        interval = 1 / frame_rate(capture) if capture.get(cv2.CAP_PROP_FRAME_COUNT) > 0 else 0
-        due = perf_counter()
-        while not self._stopped and (frame := read_frame(capture, self.name)):
-            self._latest = perf_counter()
+    def _play(self, packet: Packet, pacer: Pacer) -> None:
+        started = thread_time()
+        for picture in packet.decode():
+            behind = len(self._packets) > 1 and perf_counter() < (self._shown_at or 0) + _MOST_SKIPPED_S
+            if picture.seconds is None and behind:
+                continue
+            pixels = picture.pixels()
+            if picture.seconds is not None:
+                self._sleep_until(pacer.due(picture.seconds, picture.interval))
+            frame = moving_frame(pixels, self.name, thread_time() - started)
+            self._shown_at, started = perf_counter(), thread_time()
             self._report(None)
             if not self.paused:  # A frozen source still reads, so that it goes on from the present.
                 self._deliver(self, frame)
-            self._sleep_until(due := max(due + interval, self._latest))
-
-    def _watch(self) -> None:
-        while not self._stopped:
-            self._sleep_until(perf_counter() + 0.2)
-            if self._latest is not None and perf_counter() - self._latest > STALLED_AFTER:
-                self._report(self._silent())
-
-    def _silent(self) -> str:
-        return f"No signal from {self.name}. Reconnecting…"
-
-
-class Stream(Live):
-    def __init__(self, url: str) -> None:
-        super().__init__(shown_address(url))
-        self._url = url.encode(errors="replace").decode()
-
-    def _open(self) -> cv2.VideoCapture:
-        # Each further decoding thread would hold back a frame.
-        limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 5000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 3000, cv2.CAP_PROP_N_THREADS, 1]
-        return cv2.VideoCapture(self._url, cv2.CAP_FFMPEG, limits)
-
-    def _absent(self) -> str:
-        return f"Cannot open {self.name}. Check the address, the password and the network. Trying again…"
-
-
-@dataclass(frozen=True)
-class CameraInfo:
-    index: int
-    name: str
-
-
-def cameras() -> list[CameraInfo]:
-    """The cameras that are plugged in. Listing them switches none on."""
-    return sorted((CameraInfo(c.index, c.name) for c in enumerate_cameras(_CAMERA_API)), key=lambda c: c.index)
-
-
-def ask_permission() -> None:
-    """macOS asks its user only when the main thread opens a camera. It asks before it looks at the index."""
-    if sys.platform == "darwin":
-        cv2.VideoCapture(99, _CAMERA_API).release()
-
-
-class Camera(Live):
-    """With no index, the first camera there is."""
-
-    def __init__(
-        self, index: int | None = None, size: tuple[int, int] = (1280, 720), after: Source | None = None
-    ) -> None:
-        super().__init__("the camera" if index is None else f"camera {index}")
-        self.index = index
-        self._size = size
-        self._before = after.thread if isinstance(after, Camera) else None
-
-    def _open(self) -> cv2.VideoCapture:
-        if self._before is not None:  # It may still hold this very camera, at another resolution.
-            self._before.join(1)
-            self._before = None
-        present = cameras()
-        if self._latest is not None:
-            # A camera that is plugged in again may get another number, and its old one may go to another camera.
-            same = [camera.index for camera in present if camera.name == self.name]
-            if same and self.index not in same:
-                self.index = same[0]
-            elif not same and any(camera.index == self.index for camera in present):
-                return cv2.VideoCapture()
-        elif found := next((camera for camera in present if self.index in (None, camera.index)), None):
-            self.index, self.name = found.index, found.name or self.name
-        if not 0 <= (self.index or 0) < 100:  # OpenCV reads the hundreds as a choice of driver.
-            return cv2.VideoCapture()
-        capture = cv2.VideoCapture(self.index or 0, _CAMERA_API)
-        # Uncompressed 720p does not fit through USB 2 at 30 frames a second. DirectShow wants the format last.
-        capture.set(cv2.CAP_PROP_FRAME_WIDTH, self._size[0])
-        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, self._size[1])
-        capture.set(cv2.CAP_PROP_FPS, 30)
-        capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
-        return capture
-
-    def _absent(self) -> str:
-        return f"Cannot open {self.name}: it is not plugged in, in use elsewhere, or not permitted. Trying again…"

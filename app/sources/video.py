@@ -1,17 +1,15 @@
-"""A video file, played at its own rate and round again from the start."""
+"""A video file, played at its own pace and round again from the start."""
 
+import threading
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
-import cv2
-
-from app.sources.base import Source
-from app.sources.frames import frame_rate, read_frame
+from app.sources.base import Frame, Pacer, Source
+from app.sources.frames import moving_frame
+from app.sources.video_file import Timed, VideoFile
 from engine.errors import InputError
-
-_HOPELESSLY_LATE = 0.25
-"""Seconds. A player that is further behind starts its clock again instead of rushing to catch up."""
 
 
 class Video(Source):
@@ -20,69 +18,83 @@ class Video(Source):
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).absolute()
         super().__init__(self.path.name)
-        self.rate = 25.0
-        self.count = 0
-        """Frames in all, or 0 where the file does not say."""
-        self.position = 0
-        self._wanted: int | None = None
+        self.seconds = 0.0
+        """The time stamp of the frame on screen."""
+        self.duration = 0.0
+        self._sought: float | None = None
+        self._steps = 0
 
     @property
     def inputs(self) -> list[str]:
         return [str(self.path)]
 
-    def seek(self, position: int) -> None:
+    def seek(self, seconds: float) -> None:
         with self._wake:
-            self._wanted = max(min(position, self.count - 1) if self.count else position, 0)
+            self._sought, self._steps = max(seconds, 0), 0
             self._wake.notify_all()
 
     def step(self, frames: int) -> None:
         """Pause, and move by that many frames."""
         self.pause(True)
         with self._wake:
-            self.seek((self.position if self._wanted is None else self._wanted) + frames)
+            self._steps += frames
+            self._wake.notify_all()
+
+    @property
+    def _asked(self) -> bool:
+        return self._stopped or self._sought is not None or self._steps != 0
 
     def _produce(self) -> None:
-        try:
-            file = self.path.open("rb")
-        except OSError as error:
-            raise InputError(f"cannot read {self.path}: {error.strerror}") from None
-        # Given a name, FFmpeg would read `%d` in it as a pattern, and OpenCV cannot take one that is not Unicode.
-        with file:
-            capture = cv2.VideoCapture(file, cv2.CAP_FFMPEG, [])  # type: ignore[call-overload]
-            try:
-                capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # Phones store upright videos on their side.
-                self.rate, self.count = frame_rate(capture), max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
-                self._play(capture)
-            finally:
-                capture.release()
+        with VideoFile(self.path) as file:
+            self.duration = file.duration or 0.0
+            measuring = threading.Thread(target=self._measure, name="duration", daemon=True)
+            if file.duration is None:
+                measuring.start()
+            self._play(file)
+            if measuring.is_alive():
+                measuring.join()
 
-    def _play(self, capture: cv2.VideoCapture) -> None:
-        following, due, stamp = 0, 0.0, 0.0
+    def _measure(self) -> None:
+        with suppress(InputError), VideoFile(self.path) as file:
+            self.duration = max(file.measure(lambda: self._stopped), self.duration)
+            self._changed(self)
+
+    def _play(self, file: VideoFile) -> None:
+        pacer = Pacer()
+        waiting: tuple[float, Frame] | None = None  # Decoded, and not yet due when the user paused.
         while True:
             with self._wake:
-                self._wake.wait_for(lambda: self._stopped or not self.paused or self._wanted is not None)
-                wanted = self._wanted
+                self._wake.wait_for(lambda: self._asked or not self.paused)
+                sought, self._sought = self._sought, None
+                step = 0 if sought is not None else max(min(self._steps, 1), -1)
+                self._steps -= step
             if self._stopped:
                 return
-            if wanted is not None and wanted != following:
-                capture.set(cv2.CAP_PROP_POS_FRAMES, following := wanted)
-            frame = read_frame(capture, self.name)
-            if frame is None and following == 0:
-                raise InputError(f"cannot play {self.path}: it is damaged, or no video")
-            if frame is None:  # The end, which may come sooner than the file said.
-                self.count = following
-                self.seek(0 if wanted is None else following - 1)
+            started = perf_counter()
+            if sought is not None:
+                waiting = self._prepared(file, file.seek(sought), started)
+            elif step < 0:
+                waiting = self._prepared(file, file.before(self.seconds), started)
+            elif waiting is None:
+                waiting = self._prepared(file, file.read() or (None if step else file.seek(0)), started)
+            if waiting is None:
+                if not step:
+                    raise InputError(f"cannot play {self.path}: it has changed, and is now damaged")
                 continue
-            stamp, gap = (now := capture.get(cv2.CAP_PROP_POS_MSEC) / 1e3), now - stamp
-            due += gap if 0 < gap < 10 and wanted is None else 1 / self.rate
-            if self.paused or due < perf_counter() - _HOPELESSLY_LATE:
-                due = perf_counter()
+            seconds, frame = waiting
+            if sought is not None or step:
+                pacer = Pacer()
+            due = pacer.due(seconds, file.decoder.interval)
             with self._wake:
-                self._wake.wait_for(lambda: self._stopped or self.paused, due - perf_counter())
-                following += 1
-                if self.paused and wanted is None:
-                    continue  # The frame on screen is the one that the user paused on.
-                self.position = following - 1
-                if self._wanted == wanted:
-                    self._wanted = None
+                self._wake.wait_for(lambda: self._asked or self.paused, due - perf_counter())
+                if sought is None and not step and (self._asked or self.paused):
+                    pacer = Pacer()
+                    continue
+                self.seconds, self.duration, waiting = seconds, max(self.duration, seconds), None
             self._deliver(self, replace(frame, captured=perf_counter() - frame.capture_ms / 1e3))
+
+    def _prepared(self, file: VideoFile, timed: Timed | None, started: float) -> tuple[float, Frame] | None:
+        if timed is None:
+            return None
+        pixels = file.decoder.pixels(timed.frame)
+        return timed.seconds, moving_frame(pixels, self.name, perf_counter() - started)

@@ -56,6 +56,27 @@ class ErrorBanner(_Banner):
             self.hide()
 
 
+class RetryBanner(_Banner):
+    """For a stream that is not tried again until the user says so."""
+
+    def __init__(self, state: State) -> None:
+        self.retry = QPushButton("Try again")
+        super().__init__("warning", self.retry)
+        self.setAccessibleName("Stream not opened")
+        self.text.say("This stream is not tried again by itself: cameras lock an address out after a few failures.")
+        self._state = state
+        self.retry.clicked.connect(self._retry)
+        state.changed.connect(self._follow)
+
+    def _retry(self) -> None:
+        if (source := self._state.pipeline.source) is not None:
+            source.retry()
+
+    def _follow(self) -> None:
+        source = self._state.pipeline.source
+        self.setVisible(source is not None and source.gave_up)
+
+
 class DummyBanner(_Banner):
     """What was replaced, and what that saved."""
 

@@ -1,10 +1,10 @@
-"""The cameras by name, and the resolutions to ask them for."""
+"""The cameras by name, and the sizes that the running one, or else the first, offers."""
 
 from functools import partial
 
 from PySide6.QtWidgets import QMenu, QWidget
 
-from app.sources import live
+from app.sources.cameras import Camera, CameraDevice, Size, cameras
 from app.ui.parts import TIMES, menu_text
 from app.ui.state import State
 
@@ -19,29 +19,34 @@ class CameraMenu(QMenu):
 
     def fill(self) -> None:
         self.clear()
-        cameras, running = live.cameras(), self._running()
-        for camera in cameras:
-            action = self.addAction(menu_text(camera.name or f"Camera {camera.index}"))
+        present, running = cameras(), self._running()
+        current = running.device if running else None
+        names = [camera.name for camera in present]
+        for camera in present:
+            text = camera.name if names.count(camera.name) == 1 else f"{camera.name} (camera {camera.index})"
+            action = self.addAction(menu_text(text))
             action.setCheckable(True)
-            action.setChecked(running is not None and running.index == camera.index)
-            action.triggered.connect(partial(self._start, camera.index))
-        if not cameras:
+            action.setChecked(current is not None and current.identity == camera.identity)
+            action.triggered.connect(partial(self._start, camera))
+        if not present:
             self.addAction("No camera found").setEnabled(False)
+            return
         self.addSeparator()
-        for resolution in live.RESOLUTIONS:
-            action = self.addAction(resolution.replace("x", f" {TIMES} "))
+        sized = current or present[0]
+        for size in sized.sizes:
+            action = self.addAction(f"{size[0]} {TIMES} {size[1]}")
             action.setCheckable(True)
-            action.setChecked(resolution == self._state.settings.resolution)
-            action.triggered.connect(partial(self._resize, resolution))
+            action.setChecked(size == sized.nearest(self._state.settings.camera_size))
+            action.triggered.connect(partial(self._resize, size))
 
-    def _running(self) -> live.Camera | None:
+    def _running(self) -> Camera | None:
         source = self._state.pipeline.source
-        return source if isinstance(source, live.Camera) else None
+        return source if isinstance(source, Camera) else None
 
-    def _start(self, index: int, checked: bool = False) -> None:
-        self._state.start_camera(index)
+    def _start(self, camera: CameraDevice, checked: bool = False) -> None:
+        self._state.start_camera(camera)
 
-    def _resize(self, resolution: str, checked: bool = False) -> None:
-        self._state.settings.resolution = resolution
+    def _resize(self, size: Size, checked: bool = False) -> None:
+        self._state.settings.resolution = f"{size[0]}x{size[1]}"
         if running := self._running():
-            self._state.start_camera(running.index)
+            self._state.start_camera(running.wanted)

@@ -13,8 +13,9 @@ from PySide6.QtWidgets import QComboBox, QListView
 from app.setup import Setup, title_of
 from app.ui.parts import describe, tip
 from app.ui.state import State
+from engine.backends.base import Device
 from engine.errors import TargetError
-from engine.networks import BUILT_IN, is_downloaded
+from engine.networks import BUILT_IN
 from engine.options import TARGETS
 from engine.text import printable
 
@@ -85,12 +86,14 @@ class SetupChoosers(QObject):
         self.fast_math.setToolTip("16-bit arithmetic: faster, and very nearly the same answers")
         self.fast_math.triggered.connect(lambda: self._choose(fast_math=self.fast_math.isChecked()))
         self.target.approached.connect(state.look_for_devices)
-        state.devices_found.connect(lambda: self.show(self.setup))
+        for found in (state.devices_found, state.downloads_found):
+            found.connect(lambda: self.show(self.setup))
 
     def show(self, setup: Setup) -> None:
         self.setup = setup
         own = dict.fromkeys([*self._state.settings.networks, setup.network])
-        networks = [*map(_built_in, BUILT_IN), *((title_of(name), name, name) for name in own if name not in BUILT_IN)]
+        networks = [_built_in(name, name in self._state.missing) for name in BUILT_IN]
+        networks += [(title_of(name), name, name) for name in own if name not in BUILT_IN]
         self.network.offer(networks, setup.network)
         self.target.offer(*self._targets(setup))
         counts = sorted({*range(1, (os.cpu_count() or 1) + 1), setup.threads or 1})
@@ -105,7 +108,7 @@ class SetupChoosers(QObject):
         runs = loaded and (loaded.setup.target, loaded.setup.device) == (setup.target, setup.device)
         running = loaded.outline.device if loaded and runs else ""
         entries: list[Entry] = [
-            (_title(d.target, "not available" if d.problem else d.name), (d.target, d.index), d.problem or d.name)
+            (_title(d.target, _unusable(d) if d.problem else d.name), (d.target, d.index), d.problem or d.name)
             for d in self._state.devices
         ] or [(_title(other, ""), (other, None), "") for other in ("cpu", "cl", "gles") if other != target]
         for device in self._state.devices:
@@ -130,10 +133,14 @@ class SetupChoosers(QObject):
             self._choose(target=target, device=device or None, threads=self.setup.threads if target == "cpu" else None)
 
 
-def _built_in(name: str) -> Entry:
+def _built_in(name: str, missing: bool) -> Entry:
     entry = BUILT_IN[name]
-    text = name if is_downloaded(name) else f"{name}  ↓ {entry.megabytes} MB"
+    text = f"{name}  ↓ {entry.megabytes} MB" if missing else name
     return text, name, f"{entry.repository}\n{entry.gmac} GMAC"
+
+
+def _unusable(device: Device) -> str:
+    return "get a driver, such as Intel's runtime…" if device.target == "cl" and not device.kind else "not available"
 
 
 def _is_name(setup: Setup) -> bool:

@@ -10,7 +10,7 @@ from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QApplication, QMenu, QMessageBox
 
 from app.pipeline import Change
-from app.sources.live import Camera
+from app.sources.cameras import Camera
 from app.sources.pictures import Pictures
 from app.sources.video import Video
 from app.ui import exporting, networks, opening

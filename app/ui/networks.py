@@ -59,7 +59,11 @@ def download_all(state: State) -> None:
         for name in BUILT_IN:
             task.child().call(Analyst.download, name)
 
-    state.run("Downloading networks", work, lambda _: state.said.emit("All built-in networks now work offline."))
+    def done(_: None) -> None:
+        state.look_for_downloads()
+        state.said.emit("All built-in networks now work offline.")
+
+    state.run("Downloading networks", work, done)
 
 
 def ask_size(state: State, parent: QWidget, setup: Setup) -> None:

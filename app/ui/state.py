@@ -16,8 +16,8 @@ from app.pipeline import Change, Loaded, Pipeline
 from app.settings import Settings
 from app.setup import Setup, network_name
 from app.sources.base import Source
+from app.sources.cameras import Camera, CameraDevice, ask_permission
 from app.sources.choice import choose_source
-from app.sources.live import RESOLUTIONS, Camera, ask_permission
 from app.tasks import Task
 from engine.backends.base import Device
 from engine.errors import EngineError
@@ -43,6 +43,7 @@ class State(QObject):
     failed = Signal(object)
     said = Signal(str)
     devices_found = Signal()
+    downloads_found = Signal()
     _poked = Signal()
 
     def __init__(self, pipeline: Pipeline, settings: Settings, start: Setup) -> None:
@@ -54,6 +55,8 @@ class State(QObject):
         self.profile: RunProfile | None = None
         self.selection: Selection | None = None
         self.devices: list[Device] = []
+        self.missing: set[str] = set()
+        """The built-in networks that need a download."""
         self._whole: tuple[Setup, float] | None = None
         self._answered: Setup | None = None
         self._before_camera: Sequence[str] = ()
@@ -65,6 +68,7 @@ class State(QObject):
         self._poked.connect(self._dispatch, Qt.ConnectionType.QueuedConnection)
         pipeline.listener = self._hear
         self._hear(~Change(0))
+        self.look_for_downloads()
 
     def open(self, names: Sequence[str]) -> None:
         """Pictures, folders, a video or a stream. With nothing, the sample photos."""
@@ -83,11 +87,9 @@ class State(QObject):
         self.album.forget()
         self.pipeline.open(source)
 
-    def start_camera(self, index: int | None = None) -> None:
-        width, _, height = self.settings.resolution.partition("x")
+    def start_camera(self, wanted: CameraDevice | int | None = None) -> None:
         ask_permission()
-        size = (int(width), int(height)) if self.settings.resolution in RESOLUTIONS else (1280, 720)
-        self.show(Camera(index, size, self.pipeline.source))
+        self.show(Camera(wanted, self.settings.camera_size, self.pipeline.source))
 
     def stop_camera(self) -> None:
         self.open(self._before_camera)
@@ -121,7 +123,10 @@ class State(QObject):
     def next_network(self, by: int) -> None:
         """Among those that need no download."""
         wanted = self.pipeline.wanted.network
-        ready = [*(name for name in BUILT_IN if is_downloaded(name) or name == wanted), *sorted(self.settings.networks)]
+        ready = [
+            *(name for name in BUILT_IN if name not in self.missing or name == wanted),
+            *sorted(self.settings.networks),
+        ]
         if ready:
             self.use_network(ready[(ready.index(wanted) + by) % len(ready) if wanted in ready else 0])
 
@@ -178,6 +183,15 @@ class State(QObject):
             self._looked_for_devices = True
             self.run("", lambda task: task.child().call(Analyst.devices), self._found)
 
+    def look_for_downloads(self) -> None:
+        """In a thread, since a network that is absent costs the import of the hub's client."""
+
+        def found(missing: set[str]) -> None:
+            self.missing = missing
+            self.downloads_found.emit()
+
+        self.run("", lambda task: {name for name in BUILT_IN if not is_downloaded(name)}, found)
+
     def inputs(self) -> list[str]:
         """Every file in use, which no export may replace."""
         pipeline = self.pipeline
@@ -223,6 +237,7 @@ class State(QObject):
             if loaded.setup == self._answered:
                 self.settings.remember_answers(loaded.setup)
             self.settings.remember_setup(loaded.setup)
+            self.missing.discard(loaded.setup.network)
             self.settings.save()
 
     def _found(self, devices: list[Device]) -> None:

@@ -40,7 +40,6 @@ class Toolbar(QToolBar):
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
         choosers.chosen.connect(state.use)
         state.changed.connect(self._follow)
-        state.said.connect(lambda: self._follow(Change.NETWORK))
 
     def _follow(self, change: Change) -> None:
         if Change.NETWORK in change:

@@ -25,9 +25,9 @@ class Transport(QWidget):
         self.slider.valueChanged.connect(self._seek)
         state.changed.connect(self._follow)
 
-    def _seek(self, position: int) -> None:
+    def _seek(self, milliseconds: int) -> None:
         if isinstance(video := self._state.pipeline.source, Video):
-            video.seek(position)
+            video.seek(milliseconds / 1e3)
 
     def _follow(self, change: Change) -> None:
         video = self._state.pipeline.source
@@ -35,13 +35,19 @@ class Transport(QWidget):
             return
         if not self.slider.isSliderDown():
             self.slider.blockSignals(True)
-            self.slider.setRange(0, min(max(video.count - 1, 0), 2**31 - 1))
+            self.slider.setRange(0, _milliseconds(video.duration))
             self.slider.setPageStep(max(self.slider.maximum() // 10, 1))
-            self.slider.setValue(video.position)
+            self.slider.setSingleStep(max(self.slider.maximum() // 100, 100))
+            self.slider.setValue(_milliseconds(video.seconds))
             self.slider.blockSignals(False)
-        text = " / ".join(_clock(frames / video.rate) for frames in (video.position, video.count or video.position))
-        self.clock.say(f"frame {video.position + 1} · {text}" if video.paused else text)
+        now = _milliseconds(video.seconds)
+        fraction = f".{now % 1000:03}" if video.paused else ""
+        self.clock.say(f"{_clock(now)}{fraction} / {_clock(_milliseconds(video.duration))}")
 
 
-def _clock(seconds: float) -> str:
-    return f"{int(seconds // 60)}:{int(seconds % 60):02}"
+def _milliseconds(seconds: float) -> int:
+    return min(max(round(seconds * 1e3), 0), 2**31 - 1)
+
+
+def _clock(milliseconds: int) -> str:
+    return f"{milliseconds // 60_000}:{milliseconds // 1000 % 60:02}"

@@ -23,7 +23,7 @@ from app import colours
 from app.messages import Answer
 from app.pipeline import Change, Result
 from app.sources.base import Frame
-from app.sources.live import Camera
+from app.sources.cameras import Camera
 from app.ui.overlay import Overlay
 from app.ui.parts import fitted, image_of, milliseconds, percent, rounded, sized, tip, write
 from app.ui.state import Selection, State

@@ -8,7 +8,7 @@ from app.pipeline import Change, Failure
 from app.sources.files import ASSETS
 from app.sources.video import Video
 from app.ui import networks, opening
-from app.ui.banners import DummyBanner, ErrorBanner
+from app.ui.banners import DummyBanner, ErrorBanner, RetryBanner
 from app.ui.commands import Commands
 from app.ui.filmstrip import Filmstrip
 from app.ui.icons import icon
@@ -47,14 +47,15 @@ class Window(QMainWindow):
         self.view = PictureView(state)
         self.commands = commands = Commands(self)
         self.toolbar, self.status = Toolbar(state, commands), Status(state)
-        self.error, self.dummy = ErrorBanner(state), DummyBanner(state)
+        self.error, self.retry, self.dummy = ErrorBanner(state), RetryBanner(state), DummyBanner(state)
         self.filmstrip = Filmstrip(state)
         self.transport = Transport(state, (commands.back, commands.freeze, commands.forward))
         node_actions = [commands.inspect, commands.dummy, commands.undo]
         self.nodes, self.graph = NodesPanel(state, node_actions), GraphPanel(state, node_actions)
         self.tensors, self.frames, self.comparison = TensorsPanel(state), FramesPanel(state), ComparePanel(state)
         centre = QWidget()
-        centre.setLayout(column(self.error, self.dummy, self.view, 1, self.transport, self.filmstrip, spacing=0))
+        banners = self.error, self.retry, self.dummy
+        centre.setLayout(column(*banners, self.view, 1, self.transport, self.filmstrip, spacing=0))
         self.setCentralWidget(centre)
         self.addToolBar(self.toolbar)
         self.setStatusBar(self.status)

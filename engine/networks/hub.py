@@ -1,23 +1,35 @@
-"""Files from huggingface.co, kept in its standard cache, which timm shares.
+"""Files from huggingface.co, in the client's standard cache, which timm and other programs share.
 
-A file that is present is found without a connection, and without importing the hub's client, which is slow.
+Only the client's public functions touch that cache, and nothing is ever deleted from it.
 """
 
 import errno
 import hashlib
 import os
-import time
+import signal
+import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from engine.errors import EngineError
+from engine.networks.receipts import Receipt
 from engine.options import Progress
 from engine.text import reason
 
+if TYPE_CHECKING:
+    from huggingface_hub import HfFileMetadata
+
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-_PATIENCE_S = 4
-_ABANDONED_S = 600
+_TIMEOUT_S = 4
+_BUSY = (408, 429, 500, 502, 503, 504)
+# With its defaults, Xet's client takes over a minute to give up on a dead server, and half an hour on a silent one.
+_XET_LIMITS = {
+    "HF_XET_CLIENT_RETRY_MAX_ATTEMPTS": "2",
+    "HF_XET_CLIENT_RETRY_BASE_DELAY": "1s",
+    "HF_XET_CLIENT_CONNECT_TIMEOUT": "5s",
+    "HF_XET_CLIENT_READ_TIMEOUT": "10s",
+}
 
 
 class DownloadError(EngineError):
@@ -25,56 +37,121 @@ class DownloadError(EngineError):
 
 
 def cache_folder() -> Path:
-    """As the hub's client chooses it."""
-    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    home = os.environ.get("HF_HOME") or f"{base}/huggingface"
-    hub = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
-    return Path(os.path.expandvars(hub)).expanduser()
+    from huggingface_hub import constants
 
-
-def _root(repository: str) -> Path:
-    return cache_folder() / f"models--{repository.replace('/', '--')}"
+    return Path(constants.HF_HUB_CACHE)
 
 
 def present(repository: str) -> Path | None:
-    """The folder that holds both of the repository's files, if they have been downloaded."""
-    root = _root(repository)
-    try:
-        newest = root / "snapshots" / (root / "refs" / "main").read_text().strip()
-    except (OSError, ValueError):
-        newest = root
-    # Another program may have fetched one file of a later revision.
-    for folder in (newest, *root.glob("snapshots/*")):
-        if all(os.path.isfile(folder / name) for name in (CONFIG, WEIGHTS)):  # noqa: PTH113 - never raises
-            return folder
+    """The folder that holds both of the repository's files, unless one is known to be damaged. No connection is made.
+
+    The receipt of an earlier call saves importing the client, which would double the time that a command takes.
+    """
+    receipt = Receipt.read(cache_folder(), repository)
+    if receipt.folder is None or not _complete(receipt.folder):
+        if (folder := _search(repository)) is None:
+            return None
+        receipt.folder = folder
+        receipt.write()
+    return None if any(receipt.is_damaged(receipt.folder / name) for name in (CONFIG, WEIGHTS)) else receipt.folder
+
+
+def verified(repository: str) -> Path | None:
+    """Like `present`, if both files have the checksums that the hub stated for them. It reads them whole."""
+    if (folder := present(repository)) is None:
+        return None
+    receipt = Receipt.read(cache_folder(), repository)
+    checks = [_check(folder / name, receipt) for name in (CONFIG, WEIGHTS) if str(folder / name) in receipt.checksums]
+    return folder if checks == [True, True] else None
+
+
+def fetch(repository: str, filename: str, progress: Progress) -> Path:
+    """The newest revision of one file, checked. A cached copy is used if it is sound, and replaced if it is not."""
+    for name, value in _XET_LIMITS.items():
+        os.environ.setdefault(name, value)
+    task = f"Downloading {repository.rpartition('/')[2]}"
+    progress(task, 0, 0)
+    metadata = _metadata(repository, filename, progress)
+    receipt = Receipt.read(cache_folder(), repository)
+    for force in (False, True):
+        file = _download(repository, filename, metadata, force, task, progress)
+        receipt.checksums[str(file)] = metadata.etag or ""
+        if _complete(file.parent):
+            receipt.folder = file.parent
+        if _check(file, receipt):
+            return file
+    raise DownloadError(f"{repository}: {filename} was damaged on the way, twice: check any proxy, and try again")
+
+
+def _complete(folder: Path) -> bool:
+    return all(os.path.isfile(folder / name) for name in (CONFIG, WEIGHTS))  # noqa: PTH113 - never raises
+
+
+def _search(repository: str) -> Path | None:
+    from huggingface_hub import CacheNotFound, scan_cache_dir, try_to_load_from_cache
+
+    with suppress(OSError, ValueError, CacheNotFound):
+        weights = try_to_load_from_cache(repository, WEIGHTS, cache_folder())
+        if isinstance(weights, str) and _complete(Path(weights).parent):
+            return Path(weights).parent
+        # Another program may have fetched some other file of a later revision.
+        cached = [repo for repo in scan_cache_dir(cache_folder()).repos if repo.repo_id == repository]
+        revisions = [revision for repo in cached if repo.repo_type == "model" for revision in repo.revisions]
+        for revision in sorted(revisions, key=lambda revision: revision.last_modified, reverse=True):
+            if _complete(revision.snapshot_path):
+                return revision.snapshot_path
     return None
 
 
-def intact(file: Path) -> bool:
-    """Whether a cached file has the checksum by which the cache names it."""
-    name = file.resolve().name
-    with file.open("rb") as content:
-        if len(name) == 40:
-            return hashlib.sha1(b"blob %d\0%b" % (file.stat().st_size, content.read())).hexdigest() == name
-        # Where links are not allowed, as often on Windows, the cache keeps no checksum.
-        return len(name) != 64 or hashlib.file_digest(content, "sha256").hexdigest() == name
+def _check(file: Path, receipt: Receipt) -> bool:
+    """Compare a file with its ETag, and record the outcome. A mirror's ETag may be no checksum, and then passes."""
+    etag = receipt.checksums[str(file)]
+    try:
+        with file.open("rb") as content:
+            if len(etag) == 40:  # A small file has Git's hash, and a large one its SHA-256.
+                sound = hashlib.sha1(b"blob %d\0%b" % (file.stat().st_size, content.read())).hexdigest() == etag
+            else:
+                sound = len(etag) != 64 or hashlib.file_digest(content, "sha256").hexdigest() == etag
+    except OSError as error:
+        raise DownloadError(f"cannot read {file}: {reason(error)}") from None
+    receipt.mark(file, damaged=not sound)
+    receipt.write()
+    return sound
 
 
-def fetch(repository: str, filename: str, progress: Progress, *, again: bool = False) -> Path:
-    """Download one file. It enters the cache only when it is whole."""
-    import huggingface_hub as hub
-    from huggingface_hub.utils.tqdm import tqdm
+def _metadata(repository: str, filename: str, progress: Progress) -> "HfFileMetadata":
+    """The client would retry for half a minute where there is no network, so only a busy hub gets its retries."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    task = f"Downloading {repository.rpartition('/')[2]}"
+    try:
+        return get_hf_file_metadata(hf_hub_url(repository, filename), timeout=_TIMEOUT_S)
+    except Exception as error:  # The client raises its own errors, its HTTP library's and the system's.
+        if _status(error) not in _BUSY:
+            raise _failure(repository, filename, error) from None
+    progress("Waiting for huggingface.co, which is busy", 0, 0)
+    try:
+        return get_hf_file_metadata(hf_hub_url(repository, filename), timeout=_TIMEOUT_S, retry_on_errors=True)
+    except Exception as error:
+        raise _failure(repository, filename, error) from None
+
+
+def _download(
+    repository: str, filename: str, metadata: "HfFileMetadata", force: bool, task: str, progress: Progress
+) -> Path:
+    from huggingface_hub import constants, hf_hub_download
+    from tqdm import tqdm
+
     cancelled: list[BaseException] = []
+    furthest, size = 0, metadata.size or 0
+    through_xet = metadata.xet_file_data is not None and not constants.HF_HUB_DISABLE_XET
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    interruptible = in_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
-    furthest = size = 0
-
-    class Relay(tqdm):
+    class Relay(tqdm):  # type: ignore[misc]
         """The client may make two of these for one file: bytes received, and bytes written."""
 
         def __init__(self, *, initial: int = 0, **others: Any) -> None:
-            super().__init__(disable=True)  # type: ignore[no-untyped-call]
+            super().__init__(disable=True)
             self.done = initial
 
         def update(self, n: float | None = 1) -> None:
@@ -82,50 +159,59 @@ def fetch(repository: str, filename: str, progress: Progress, *, again: bool = F
             self.done += int(n or 0)
             furthest = min(max(furthest, self.done), size)
             try:
-                if filename == WEIGHTS:
+                if filename == WEIGHTS and not cancelled:
                     progress(task, furthest, size)
             except BaseException as error:
                 cancelled.append(error)
-                raise
+                if not through_xet:
+                    raise
+                # Xet ignores an error in its callback. It stops for Ctrl+C, and otherwise when the file is done.
+                if interruptible and furthest < size:
+                    signal.raise_signal(signal.SIGINT)
 
-    progress(task, 0, 0)
     try:
-        # The download itself retries for half a minute where there is no network, so ask once first.
-        size = hub.get_hf_file_metadata(hub.hf_hub_url(repository, filename), timeout=_PATIENCE_S).size or 0
-        _drop_abandoned(repository)
-        file = Path(
-            hub.hf_hub_download(repository, filename, cache_dir=cache_folder(), force_download=again, tqdm_class=Relay)
-        )
-    except Exception as error:  # The client raises its own errors, its HTTP library's and the system's.
-        raise cancelled[0] if cancelled else _failure(repository, filename, error) from None
+        file = hf_hub_download(repository, filename, cache_dir=cache_folder(), force_download=force, tqdm_class=Relay)
+    except KeyboardInterrupt as interrupt:
+        raise cancelled[0] if cancelled else interrupt from None
+    except Exception as error:
+        raise cancelled[0] if cancelled else _failure(repository, filename, error, reached=True) from None
     if cancelled:
         raise cancelled[0]
-    if not intact(file):
-        file.resolve().unlink()
-        raise DownloadError(f"{repository}: {filename} was damaged on the way: try again")
-    return file
+    return Path(file)
 
 
-def _drop_abandoned(repository: str) -> None:
-    """A download that is killed leaves its part behind, and the client never takes it up again."""
-    for part in _root(repository).glob("blobs/*.incomplete"):
-        with suppress(OSError):
-            if time.time() - part.stat().st_mtime > _ABANDONED_S:
-                part.unlink()
+def _status(error: Exception) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
 
 
-def _failure(repository: str, filename: str, error: Exception) -> DownloadError:
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    if status in (401, 403, 404):
-        return DownloadError(
-            f"huggingface.co does not offer {filename} of {repository} (HTTP {status}): check the name, which "
+def _failure(repository: str, filename: str, error: Exception, *, reached: bool = False) -> DownloadError:
+    """`reached` says that the hub itself has answered, so that the fault lies with the host of the file."""
+    from huggingface_hub.errors import GatedRepoError
+
+    status, cause = _status(error), reason(error).strip().splitlines()[0][:200]
+    log_in = "log in with `hf auth login`, or set HF_TOKEN"
+    later = f"Run `nodelens download {repository}` where there is a connection, or give a folder of weights with --data"
+    if isinstance(error, GatedRepoError):
+        message = f"{repository} is gated: accept its terms at https://huggingface.co/{repository}, then {log_in}"
+    elif status in (401, 403):  # Without a login, the hub answers 401 for a name that does not exist too.
+        message = (
+            f"huggingface.co refuses {repository} (HTTP {status}): check the name, which ends in a tag as in "
+            f"timm/resnet34.a1_in1k. If the repository is private or gated, or your token has expired, {log_in}"
+        )
+    elif status == 404:
+        message = (
+            f"huggingface.co does not offer {filename} of {repository} (HTTP 404): check the name, which "
             "ends in a tag as in timm/resnet34.a1_in1k, or give a folder of weights with --data"
         )
-    if isinstance(error, OSError) and (error.filename or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
-        return DownloadError(
-            f"cannot store {repository} in {cache_folder()}: {reason(error)}: set HF_HOME, or use --data"
+    elif status == 429:
+        message = f"huggingface.co limits this address's requests (HTTP 429): wait a few minutes, or {log_in}"
+    elif isinstance(error, OSError) and (error.filename or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+        message = f"cannot store {repository} in {cache_folder()}: {reason(error)}: set HF_HOME, or use --data"
+    elif reached:
+        message = (
+            f"huggingface.co answers, but {filename} of {repository} did not arrive ({cause}). Weights come from "
+            f"hosts under xethub.hf.co and cdn.hf.co, which a firewall may block. {later}"
         )
-    return DownloadError(
-        f"{repository} is not on this computer, and the download failed ({reason(error).splitlines()[0]}). "
-        f"Run `nodelens download {repository}` where there is a connection, or give a folder of weights with --data"
-    )
+    else:
+        message = f"{repository} is not on this computer, and the download failed ({cause}). {later}"
+    return DownloadError(message)

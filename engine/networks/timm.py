@@ -1,6 +1,7 @@
 """Checkpoints in timm's form, for the plain depths and widths of the built-in families."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from engine.accessors.weights import WeightsAccessor, get_weights_accessor
@@ -27,16 +28,27 @@ def download(network: str, progress: Progress = quiet) -> Path:
     repository = repository_of(network)
     if "/" not in repository:
         raise unknown(network)
-    if folder := hub.present(repository):
-        damaged = [name for name in (hub.CONFIG, hub.WEIGHTS) if not hub.intact(folder / name)]
-        if not damaged:
-            return folder
-    elif repository.startswith("timm/"):
+    if folder := hub.verified(repository):
+        return folder
+    if repository.startswith("timm/") and not hub.present(repository):
         _architecture(repository.removeprefix("timm/").partition(".")[0], (), repository)
-    again = folder is not None
-    config = Config.within(hub.fetch(repository, hub.CONFIG, progress, again=again).parent) or Config()
-    _architecture(config.architecture, config.changes, repository)
-    return hub.fetch(repository, hub.WEIGHTS, progress, again=again).parent
+    try:
+        config = Config.within(hub.fetch(repository, hub.CONFIG, progress).parent) or Config()
+        _architecture(config.architecture, config.changes, repository)
+        return hub.fetch(repository, hub.WEIGHTS, progress).parent
+    except hub.DownloadError:
+        # Another program's copy has no receipt, so offline its checksums are unknown. It serves if it opens.
+        if folder := _usable(repository):
+            return folder
+        raise
+
+
+def _usable(repository: str) -> Path | None:
+    with suppress(InputError):
+        if folder := hub.present(repository):
+            from_folder(folder)
+            return folder
+    return None
 
 
 def unknown(network: str) -> OptionError:
@@ -141,10 +153,10 @@ def _recipe(source: str) -> str:
     # Spelt as Python escapes, the signs that a shell would act on stay part of the name.
     literal = re.sub(r"""["'$`!%\\\n]""", lambda sign: f"\\x{ord(sign[0]):02x}", origin)
     return (
-        'python -c "import pathlib, timm, torch; '
+        'python -c "import json, pathlib, timm, torch; '
         f"m = timm.create_model('{literal}', pretrained=True).eval(); d = pathlib.Path('exported'); d.mkdir(); "
         "torch.onnx.export(m, (torch.zeros(1, *m.pretrained_cfg['input_size']),), d / 'model.onnx'); "
-        "timm.models._hub.save_config_for_hf(m, d / 'config.json')\""
+        "(d / 'config.json').write_text(json.dumps(m.pretrained_cfg | dict(num_classes=m.num_classes), default=str))\""
     )
 
 

@@ -22,8 +22,7 @@ from engine.backends.cores import usable_cores
 from engine.networks import BUILT_IN
 from engine.nodes import Softmax
 from tests.benchmarks.peers import PEERS, race
-
-REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
+from tests.shared.conftest import REFERENCE
 
 
 class Photos(quantization.CalibrationDataReader):

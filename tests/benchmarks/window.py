@@ -33,7 +33,7 @@ class Bench:
     def __init__(self, folder, seconds):
         self.folder, self.seconds = folder, seconds
         self.frames = list(panning(engine.load_picture(samples()[0]), 90))
-        self.clip = write_video(folder / "clip.mp4", self.frames, codec="mp4v")
+        self.clip = write_video(folder / "clip.mp4", self.frames, codec="mpeg4")
 
     def run(self, *arguments, seconds=None, **environment):
         """`first_result_s` counts from the command's start, by when the report was written."""

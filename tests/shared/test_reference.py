@@ -20,8 +20,8 @@ COUNTS = {
 @pytest.mark.parametrize("step", [pytest.param(20, id="part"), pytest.param(1, id="all", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("setup", SETUPS)
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_agreement_with_timm(shared, name, setup, step):
-    folder, (keywords, bound) = shared / "reference", SETUPS[setup]
+def test_agreement_with_timm(reference, name, setup, step):
+    folder, (keywords, bound) = reference, SETUPS[setup]
     files = (folder / "list.txt").read_text().split()[:: 2 * step]
     weights = np.exp(np.load(folder / "logits" / f"{name}.npy")[::step].astype(float))
     expected = weights / weights.sum(1, keepdims=True)

@@ -23,9 +23,11 @@ from engine.stream import Stream
 _PATIENCE_S = 600
 _POLL_S = 0.1
 _CHILD = """
-import sys
-if sys.argv[1] not in sys.path:
-    sys.path.insert(0, sys.argv[1])
+import importlib.machinery, importlib.util, sys
+if "engine" not in sys.modules:
+    spec = importlib.machinery.PathFinder.find_spec("engine", [sys.argv[1]])
+    sys.modules["engine"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["engine"])
 from engine.backends import backend
 backend(sys.argv[2]).answer_check(sys.argv[3])
 """
@@ -45,7 +47,7 @@ def require_sound(driver: Driver, options: Options, progress: Progress) -> float
 def _ask(driver: Driver, options: Options, progress: Progress) -> float:
     device = driver.device
     question = json.dumps({"target": device.target, "device": device.index, "fast_math": options.fast_math})
-    # -P keeps a user's own engine.py out.
+    # The child imports the engine from this very folder, and -P keeps the user's other modules out.
     command = [sys.executable, "-P", "-c", _CHILD, str(Path(__file__).parents[3]), device.target, question]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     said, cause = "", f"it gave no answer in {_PATIENCE_S} s"
@@ -66,8 +68,6 @@ def _ask(driver: Driver, options: Options, progress: Progress) -> float:
         finally:
             child.kill()
     lines = [f"{device.name} failed its self-check: {cause}", *said.strip().splitlines()[-4:]]
-    if any(word in said for word in ("linker", "linking", "-lgcc", "crti.o")):
-        lines.append("It needs a linker. On Debian and Ubuntu: sudo apt install pocl-opencl-icd (or gcc libc6-dev)")
     raise TargetError("\n".join([*lines, "Choose another device (`nodelens devices` lists them), or --target cpu"]))
 
 

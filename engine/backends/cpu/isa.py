@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from engine.errors import TargetError
 from engine.kernels.machine import Machine
@@ -44,9 +45,8 @@ def available() -> list[Isa]:
     """The best first."""
     if platform.machine().lower() in ("aarch64", "arm64"):
         # llvmlite reports no useful features on aarch64.
-        from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found,unused-ignore]
-
-        return [NEON_FP16 if __cpu_features__.get("ASIMDHP") else NEON]
+        simd = np.show_config("dicts")["SIMD Extensions"]
+        return [NEON_FP16 if "ASIMDHP" in (*simd.get("baseline", ()), *simd.get("found", ())) else NEON]
     has = {name for name, present in llvm.get_host_cpu_features().items() if present}
     found = []
     if has >= {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"}:

@@ -7,14 +7,17 @@ import pyopencl as cl
 from engine.backends.base import Device
 from engine.backends.compute.driver import forced_schedules, require_unforked
 from engine.backends.cores import usable_cores
-from engine.backends.opencl import pocl
+from engine.backends.opencl import intel, pocl
 from engine.kernels.gpu.teams import Gpu
 from engine.kernels.machine import Machine
 
 _NO_DRIVER = (
-    "no OpenCL device was found. Install your GPU's OpenCL driver, or PoCL for the processor "
-    "(on Debian and Ubuntu: sudo apt install pocl-opencl-icd)"
+    "no OpenCL device was found. Install your GPU's OpenCL driver, or one for the processor. On x86-64 Linux and "
+    "Windows: `pip install '.[intel-opencl]'` in NodeLens's folder, for Intel's runtime (270 MB, under Intel's "
+    "licence; it runs on AMD too). On Debian, Ubuntu and Raspberry Pi OS: `sudo apt install pocl-opencl-icd`"
 )
+_RETIRED_POCL = "3.0-rc2"
+"""The version of the PoCL on PyPI, which an upgrade leaves behind."""
 
 
 class Found(NamedTuple):
@@ -23,9 +26,10 @@ class Found(NamedTuple):
 
 
 def find() -> list[Found]:
-    """GPUs first, then the system's CPU drivers, then pip's, and last the platforms that fail."""
+    """GPUs first, then CPU drivers, and last the platforms that fail."""
     require_unforked("OpenCL")
     pocl.prepare()
+    intel.register()
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -55,10 +59,16 @@ def _has_vectors(handle: Any) -> bool:
 def _rank(handle: Any) -> tuple[int, ...]:
     if _kind(handle) != "CPU":
         return int(_kind(handle) != "GPU"), bool(handle.host_unified_memory)
-    return 2, not _has_vectors(handle), pocl.from_pip(handle)
+    # Intel's runtime is there only if it was asked for, whereas other packages bring PoCL along.
+    return 2, not _has_vectors(handle), "Intel" not in handle.platform.name
 
 
 def _problem(handle: Any) -> str | None:
+    if handle.driver_version == _RETIRED_POCL:
+        return (
+            "this PoCL, from PyPI, crashes on newer processors. Run `pip uninstall pocl-binary-distribution`, and "
+            "for Intel's runtime in its place `pip install '.[intel-opencl]'` in NodeLens's folder"
+        )
     if not (handle.available and handle.compiler_available):
         return "its driver says that it is not available, or has no compiler"
     return None if handle.endian_little else "it is big-endian"

@@ -5,6 +5,7 @@ bundles. Each kernel's entry names its bundle: a new tap or a Dummy builds only 
 """
 
 import json
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -65,13 +66,10 @@ def _cached(context: Any, identity: str, kernels: Mapping[str, Kernel], store: C
 
 
 def _build(context: Any, *content: Any) -> Any:
-    """Without `cl.Program`, which keeps a cache of its own and turns each remark of a compiler into a warning."""
-    program: Any = cl._cl._Program(context, *content)
     (device,) = context.devices
-    exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-    try:
-        program._build(options=b"-w" + b" -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact), devices=None)
-    except cl.Error as error:
-        error.add_note(program.get_build_info(device, cl.program_build_info.LOG)[:2000])
-        raise
-    return program
+    options = ["-w"]
+    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    # pyopencl turns each remark of a compiler into a warning.
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        return cl.Program(context, *content).build(options)

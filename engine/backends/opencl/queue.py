@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from engine.backends.compute.driver import CrowdedError, Place, Transfer, choose_device, tick_of
-from engine.backends.opencl import hardware, pocl, programs
+from engine.backends.opencl import hardware, programs
 from engine.backends.opencl.workers import SEAT_BYTES
 from engine.cache import Cache
 from engine.errors import TargetError
@@ -36,7 +36,6 @@ class Launch(NamedTuple):
 @cache
 def _context(handle: Any) -> Any:
     """One for each device, for as long as the process lives: a driver takes long to make one."""
-    pocl.name_processor(handle)
     return cl.Context([handle])
 
 
@@ -90,7 +89,7 @@ class OpenClDriver:
         with self._guard():
             try:
                 # An event keeps its array alive, and waits for the copy when it is dropped.
-                sent = [cl._cl._enqueue_write_buffer(queue, b, x, at, None, False) for (b, at), x in uploads]
+                sent = [cl.enqueue_copy(queue, b, x, dst_offset=at, is_blocking=False) for (b, at), x in uploads]
                 if self.tick:
                     events = [enqueue(queue, function, items, members) for function, items, members, _ in launches]
                 else:
@@ -98,7 +97,7 @@ class OpenClDriver:
                     for function, items, members, _ in launches:
                         enqueue(queue, function, items, members)
                         stamps.append(self._wait())
-                sent += [cl._cl._enqueue_read_buffer(queue, b, x, at, None, False) for (b, at), x in downloads]
+                sent += [cl.enqueue_copy(queue, x, b, src_offset=at, is_blocking=False) for (b, at), x in downloads]
             finally:
                 queue.finish()
             if not self.tick:
@@ -118,7 +117,7 @@ class OpenClDriver:
         block, word = self.allocate(4), np.zeros(1, np.int32)
 
         def stamp() -> int:
-            (event := cl._cl._enqueue_write_buffer(self._queue, block, word)).wait()
+            (event := cl.enqueue_copy(self._queue, block, word)).wait()
             return int(_stamp(event, _END))
 
         with self._guard():
@@ -142,7 +141,7 @@ class OpenClDriver:
         try:
             yield
         except cl.Error as error:
-            said = "\n".join([str(error), *getattr(error, "__notes__", ())]).strip()
+            said = str(error).strip()[:2000]
             raise TargetError(f"the OpenCL driver of {self.device.name} failed: {said}") from error
 
 

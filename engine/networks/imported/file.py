@@ -77,10 +77,7 @@ class OnnxFile:
         location = PureWindowsPath(stated["location"])  # Reads both kinds of separator, and drives.
         path = self.path.parent.joinpath(*location.parts)
         if path not in self._stamps:
-            # A download cache keeps the model and its data as links into one other folder.
-            real, beside = Path(os.path.realpath(path)), self.path.resolve().parent
-            inside = real.is_relative_to(self.path.parent.resolve()) or real.parent == beside
-            if location.anchor or ".." in location.parts or not inside:
+            if location.anchor or ".." in location.parts or not self._may_read(Path(os.path.realpath(path))):
                 raise InputError(f"{self.path}: it points outside its folder, at {stated['location']!r}")
             if not os.path.isfile(path):  # noqa: PTH113 - never raises
                 raise InputError(f"{self.path}: its weights are in {stated['location']!r}, which is not beside it")
@@ -90,6 +87,15 @@ class OnnxFile:
         if not 0 <= start <= stop <= size:
             raise InputError(f"{self.path}: its weights in {stated['location']!r} are cut short")
         return path, range(start, stop)
+
+    def _may_read(self, real: Path) -> bool:
+        """Whether a link leads to the model's own data: in its folder, beside its real file, or in its download cache.
+
+        A cache, such as the hub client's, marks its root with the standard `CACHEDIR.TAG`.
+        """
+        folder = self.path.parent.resolve()
+        caches = [parent for parent in folder.parents if os.path.isfile(parent / "CACHEDIR.TAG")]  # noqa: PTH113
+        return real.parent == self.path.resolve().parent or real.is_relative_to(caches[0] if caches else folder)
 
     def _read(self, path: Path, span: range) -> Array:
         try:

@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 from app.cli.terminal import Terminal
+from tests.app.colour_net import write_network
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's signals, limits and devices")
 MEAN_COLOUR = """<ir_version: 8, opset_import: ["" : 17]>
@@ -72,7 +73,7 @@ def test_a_picture_from_a_pipe_and_labels_on_an_ascii_terminal(start, options):
 def test_a_warm_classify_imports_nothing_heavy_and_opens_no_connection(spawn, folder, pets):
     snapshots = folder / "hub" / "models--timm--mobilenetv3_small_050.mine" / "snapshots"
     snapshots.mkdir(parents=True)
-    (snapshots / "1").symlink_to(pets)
+    (snapshots / "main").symlink_to(pets)
     (folder / "site").mkdir()
     hook = "import sys; sys.addaudithook(lambda event, _: event.startswith('socket.') and print('USED', event))"
     (folder / "site" / "sitecustomize.py").write_text(hook)
@@ -82,7 +83,15 @@ def test_a_warm_classify_imports_nothing_heavy_and_opens_no_connection(spawn, fo
         assert outcome.status == 0 and "USED" not in outcome.out
     imported = set(re.findall(r"\| +(\w+)", outcome.err))
     assert {"sitecustomize", "numpy"} <= imported
-    assert not imported & {"PySide6", "cv2", "onnx", "huggingface_hub", "rich", "pyopencl", "pillow_heif"}
+    assert not imported & {"PySide6", "cv2", "av", "onnx", "rich", "pyopencl", "pillow_heif"}
+    assert "huggingface_hub.file_download" not in outcome.err
+
+
+@pytest.mark.parametrize("line", ["classify a.png --target cl", "a.png --quit-after 0.1"], ids=["command", "window"])
+def test_a_users_own_modules_are_not_run_even_from_pythonpath(spawn, folder, line):
+    network = write_network(folder / "colours")
+    outcome = spawn(*line.split(), "--network", network, env={"PYTHONPATH": ".", "NODELENS_CACHE": "new"})
+    assert outcome.status == 0, outcome.err
 
 
 @pytest.mark.parametrize("target", ["cpu", "cl"])

@@ -4,7 +4,6 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QAbstractButton, QLabel, QLineEdit, QMenu
 
-from app.sources import live
 from app.ui.opening import StreamDialog
 from tests.app.colour_net import painted
 from tests.streams import MjpegServer
@@ -13,24 +12,8 @@ Key = Qt.Key
 
 
 @pytest.fixture
-def cameras(monkeypatch, stream):
-    """A camera named "Desk & Co" that is really the loopback stream, and a list of what it was asked for."""
-    plugged, asked, real = [live.CameraInfo(2, "Desk & Co")], [], live.cv2.VideoCapture
-
-    class Capture:
-        def __init__(self, index=None, api=None):
-            asked.append(index)
-            self._real = real(stream.url) if index in [camera.index for camera in plugged] else real()
-
-        def set(self, name, value):
-            asked.append(value)
-
-        def __getattr__(self, name):
-            return getattr(self._real, name)
-
-    monkeypatch.setattr(live, "cameras", lambda: list(plugged))
-    monkeypatch.setattr(live.cv2, "VideoCapture", Capture)
-    return plugged, asked
+def computer(tmp_path, monkeypatch):
+    return pytest.importorskip("tests.webcams").Computer(tmp_path / "dev", monkeypatch)
 
 
 def test_a_video_plays_pauses_steps_and_seeks(start, video):
@@ -41,14 +24,14 @@ def test_a_video_plays_pauses_steps_and_seeks(start, video):
     result = user.settle()
     assert source.paused and result.top == result.answer.top and result.frame is user.pipeline.frame
     transport.slider.setValue(0)
-    transport.slider.setValue(59)
-    user.wait(lambda: "frame 60 " in transport.clock.text())
+    transport.slider.setValue(1980)
+    user.wait(lambda: "0:01.967 / 0:04" in transport.clock.text())
     assert user.settle().top[0].label == "red"
     user.press(Key.Key_Right)
     user.sees("blue")
     user.press(Key.Key_Left)
     user.sees("red")
-    assert source.position == 59
+    assert source.seconds == pytest.approx(59 / 30)
     user.press(Key.Key_Space)
     user.sees("blue")
     user.sees("red")  # Round again.
@@ -89,39 +72,48 @@ def test_space_freezes_a_stream_and_it_goes_on_from_the_present(start, stream):
     user.sees("blue")
 
 
-def test_a_camera_is_chosen_by_name_mirrored_in_the_view_alone_and_found_again(start, stream, cameras, red):
-    (plugged, asked), user = cameras, start(red)
-    stream.show([painted("green", "green", "green", "blue")])
+def test_a_camera_is_chosen_by_name_mirrored_in_the_view_alone_and_found_again(start, computer, red):
+    twin, node, user = computer.plug(0, port="1-2"), computer.plug(2), start(red)
+    node.colours = ("green", "green", "green", "blue")
     menu = user.commands.cameras
     menu.aboutToShow.emit()
-    menu.actions()[2].trigger()
-    assert asked == [] and menu.actions()[0].text() == "Desk && Co"
-    menu.actions()[0].trigger()
+    names = ["Desk && Co (camera 0)", "Desk && Co (camera 2)"]
+    assert [a.text() for a in menu.actions()] == [*names, "", "640 \u00d7 480", "1280 \u00d7 720", "1920 \u00d7 1080"]
+    menu.actions()[3].trigger()
+    assert node.starts == 0
+    menu.actions()[1].trigger()
     user.sees("green")
-    assert asked == [2, 640, 480, 30, live.cv2.VideoWriter.fourcc(*"MJPG")]
-    assert "Desk & Co · 240\u00d7180" in user.window.status.source.text()
-    assert user.pipeline.frame.pixels[0, -1, 2] > 200 and user.spot(240, 0).x() < user.spot(0, 0).x()
-    assert user.screen()[user.spot(0, 130).y(), user.view.width() // 6, 2] > 200 and user.commands.mirror.isChecked()
+    assert "Desk & Co · 640\u00d7480 · MJPG" in user.window.status.source.text()
+    assert user.pipeline.frame.pixels[0, -1, 2] > 200 and user.spot(640, 0).x() < user.spot(0, 0).x()
+    assert user.colour_at(user.spot(600, 350))[2] > 200 and user.commands.mirror.isChecked()
 
-    plugged.clear()
-    stream.mode = "down"
+    computer.unplug(2)
     user.wait(lambda: "No signal from Desk & Co" in user.view.overlay.notice())
-    stream.mode = "up"
-    plugged.append(live.CameraInfo(4, "Desk & Co"))
+    computer.plug(4, node)
     user.sees("green")
     user.click(user.window.toolbar.camera)
     user.sees("red")
-    assert not user.view.mirrored
+    assert not user.view.mirrored and twin.starts == 0
 
 
-def test_an_absent_camera_gives_one_message(start, cameras, red):
-    cameras[0].clear()
+def test_an_absent_camera_gives_one_message(start, computer, red):
     user = start(red)
     user.click(user.window.toolbar.camera)
-    user.wait(lambda: "not plugged in" in user.view.overlay.notice())
+    user.wait(lambda: "No camera is plugged in" in user.view.overlay.notice())
     assert not user.error and user.window.toolbar.camera.text() == "Stop camera"
     user.drop(red)
     user.sees("red")
+
+
+def test_a_stream_that_does_not_open_waits_for_the_user(start, stream):
+    stream.login = b"ann:other"
+    user = start(stream.url, wait=False)
+    user.wait(user.window.retry.isVisible)
+    assert "refused the user or the password" in user.view.overlay.notice()
+    stream.login = None
+    user.click(user.window.retry.retry)
+    user.sees("green")
+    assert not user.window.retry.isVisible()
 
 
 def test_a_password_opens_the_stream_and_is_never_shown_logged_or_kept(start, red, tmp_path, capfd):

@@ -17,6 +17,7 @@ def hub(monkeypatch, tmp_path):
     with SlowHub() as server:
         for name, value in server.environment(tmp_path / "hub").items():
             monkeypatch.setenv(name, value)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
         yield server
 
 
@@ -61,10 +62,10 @@ def test_opencl_is_chosen_by_device_and_tuned_from_the_menu(start, stream, tmp_p
     assert (tmp_path / "tuner.json").exists()
 
 
-def test_a_download_shows_progress_and_is_cancelled_while_the_old_network_goes_on(start, stream, hub, colours):
+def test_a_download_shows_progress_and_is_cancelled_while_the_old_network_goes_on(start, stream, hub, tmp_path):
     user, choice = start(stream.url), "resnet18"
     status, network = user.window.status, user.choosers.network
-    assert network.itemText(network.values.index(choice)).endswith("47 MB")
+    user.wait(lambda: network.itemText(network.values.index(choice)).endswith("47 MB"))
     user.choose(network, choice)
     user.wait(lambda: "of 47 MB" in status.task.text() and status.progress.value() > 0)
     seen = user.pipeline.result
@@ -72,13 +73,14 @@ def test_a_download_shows_progress_and_is_cancelled_while_the_old_network_goes_o
     user.click(status.cancel)
     user.wait(lambda: not user.pipeline.tasks)
     assert network.currentText() == "colours.onnx" and user.label == "green" and not user.error
+    assert not list((tmp_path / "hub").rglob("*.incomplete"))
 
 
 def test_a_failed_download_gives_one_message_and_can_be_tried_again(start, red, hub):
-    hub.status = 503
+    hub.status = 404
     user = start(red)
     user.choose(user.choosers.network, "resnet18")
-    user.is_told("nodelens download")
+    user.is_told("does not offer")
     assert user.choosers.network.currentText() == "colours.onnx" and user.label == "red"
     hub.status = 200
     user.click(user.window.error.retry)

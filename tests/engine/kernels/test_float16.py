@@ -1,4 +1,4 @@
-"""Arm's fast math on all the photos in `../shared`, which would take hours under emulation.
+"""Arm's fast math on all the reference photos, which would take hours under emulation.
 
 Its kernels run on this processor, where LLVM rounds to float16 after each operation.
 """
@@ -8,11 +8,11 @@ import pytest
 from engine.networks import BUILT_IN
 from tests.cpu_harness import instruction_set
 from tests.shared import test_reference
-from tests.shared.conftest import shared  # noqa: F401
+from tests.shared.conftest import reference  # noqa: F401
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_agreement_with_timm(shared, name):  # noqa: F811
+def test_agreement_with_timm(reference, name):  # noqa: F811
     with instruction_set("NEON tiles"):
-        test_reference.test_agreement_with_timm(shared, name, "fast-math", 1)
+        test_reference.test_agreement_with_timm(reference, name, "fast-math", 1)

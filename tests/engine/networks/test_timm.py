@@ -45,7 +45,7 @@ def answer(network, **options):
 
 @pytest.fixture(autouse=True)
 def no_downloads(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr("engine.networks.hub.fetch", lambda *given, **_: pytest.fail(f"it downloads {given}"))
 
 

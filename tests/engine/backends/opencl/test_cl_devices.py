@@ -25,7 +25,7 @@ def device(name, kind=cl.device_type.CPU, **changes):
         "native_vector_width_float": 8, "driver_version": "1", "host_unified_memory": True, "available": True,
         "compiler_available": True, "endian_little": True, "max_work_group_size": 256, "max_compute_units": 6,
         "max_work_item_sizes": [128, 128, 128], "extensions": "", "local_mem_size": 4096,
-        "local_mem_type": cl.device_local_mem_type.GLOBAL,
+        "local_mem_type": cl.device_local_mem_type.GLOBAL, "platform": SimpleNamespace(name="maker"),
     }  # fmt: skip
     return SimpleNamespace(name=name, type=kind, **usual | changes)
 
@@ -48,14 +48,15 @@ def crowd(monkeypatch):
 
 
 def test_a_gpu_comes_first_and_a_broken_platform_hides_no_other(crowd):
-    assert [d.name for d in crowd] == ["Radeon", "Iris 630", "system", "pip", "llvmpipe", "no compiler", "maker"]
-    assert [bool(d.problem) for d in crowd] == [False] * 5 + [True] * 2
+    assert [d.name for d in crowd] == ["Radeon", "Iris 630", "system", "llvmpipe", "no compiler", "pip", "maker"]
+    assert [bool(d.problem) for d in crowd] == [False] * 4 + [True] * 3
+    assert "pip uninstall pocl-binary-distribution" in crowd[5].problem
 
 
 def test_a_device_is_chosen_by_index_or_name(crowd):
-    chosen = [choose_device(crowd, wanted).name for wanted in (None, 2, "3", " iris ", "PIP")]
-    assert chosen == ["Radeon", "system", "pip", "Iris 630", "pip"]
-    for wanted, message in ((630, "no device 630.*0 .Radeon"), ("Mali", "no device 'Mali'"), (5, "has no compiler")):
+    chosen = [choose_device(crowd, wanted).name for wanted in (None, 2, "3", " iris ", "SYS")]
+    assert chosen == ["Radeon", "system", "llvmpipe", "Iris 630", "system"]
+    for wanted, message in ((630, "no device 630.*0 .Radeon"), ("Mali", "no device 'Mali'"), (4, "has no compiler")):
         with pytest.raises(TargetError, match=message):
             choose_device(crowd, wanted)
 
@@ -142,9 +143,6 @@ def test_cancelling_ends_the_child(check, tmp_path):
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
-def test_pips_driver_with_no_linker_gives_a_message(tmp_path):
-    pytest.importorskip("pocl_binary_distribution")
-    script = "import engine; engine.Session(engine.Stream().input((1, 4)).output().graph, engine.Options('cl'))"
-    nothing = dict.fromkeys(("PATH", "OCL_ICD_VENDORS", "NODELENS_CACHE", "POCL_CACHE_DIR"), str(tmp_path))
-    done = spawn("-c", script, **nothing)
-    assert done.returncode == 1 and "TargetError" in done.stderr and "It needs a linker" in done.stderr
+def test_with_no_driver_the_command_names_the_extra(tmp_path):
+    script = "from engine.backends.opencl import devices, intel; intel.register = lambda: None; print(devices())"
+    assert "[intel-opencl]" in spawn("-c", script, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="").stdout

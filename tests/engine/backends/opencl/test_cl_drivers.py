@@ -1,10 +1,11 @@
-"""The schedules on other drivers: pip's PoCL, Mesa's Rusticl, and Oclgrind, which checks bounds and races."""
+"""The schedules on each driver: Intel's runtime, PoCL, Mesa's Rusticl, and Oclgrind, which checks bounds and races."""
 
 import shutil
-from importlib.util import find_spec
+from importlib.metadata import distributions
 
 import pytest
 
+from engine.backends.opencl import hardware
 from tests.engine.backends.compute.running import NAMES, quick_and_slow, spawn
 
 RUNNER = "tests.engine.backends.compute.running"
@@ -14,10 +15,22 @@ LOCAL = {"NODELENS_SCHEDULES": "gpu-local"}
 every_case = pytest.mark.parametrize("names", CASES, ids=lambda names: "small" if names == SMALL else names[0])
 
 
-@pytest.mark.skipif(not find_spec("pocl_binary_distribution"), reason="pip has no PoCL for this system")
-@pytest.mark.parametrize("name", quick_and_slow(zip(NAMES), lambda name: name == "shufflenet"))
-def test_with_no_system_driver(name, tmp_path):
-    done = spawn("-m", RUNNER, "0", name, OCL_ICD_VENDORS=str(tmp_path))
+@pytest.mark.parametrize("schedules", ["", "gpu-local"])
+@every_case
+def test_intels_runtime_with_no_system_driver(names, schedules, tmp_path):
+    if not any(distributions(name="intel-opencl-rt")):
+        pytest.skip("needs the extra intel-opencl")
+    done = spawn("-m", RUNNER, "0", *names, OCL_ICD_VENDORS=str(tmp_path), NODELENS_SCHEDULES=schedules)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("schedules", ["", "gpu-local"])
+@every_case
+def test_pocl(names, schedules):
+    found = [entry.device.index for entry in hardware.find() if entry.handle and "PoCL" in entry.handle.version]
+    if not found:
+        pytest.skip("needs PoCL (pocl-opencl-icd)")
+    done = spawn("-m", RUNNER, str(found[0]), *names, NODELENS_SCHEDULES=schedules)
     assert done.returncode == 0, done.stderr
 
 

@@ -13,7 +13,7 @@ import engine
 from engine import Options, nodes
 from engine.backends.compute import building
 from engine.backends.compute.driver import SCHEDULES
-from engine.backends.opencl import hardware, pocl, programs
+from engine.backends.opencl import hardware, programs
 from engine.networks import BUILT_IN
 from tests import operators
 from tests.engine.backends.compute.running import NAMES, ROOT, check, pick_at_random, quick_and_slow
@@ -22,7 +22,7 @@ THREADS = (1, 2, 5)
 FORCED = ("gpu", "gpu-local")
 MULTIPLYING = ("pointwise", "convolution", "first_convolution", "grouped", "inverted_residual", "fully_connected")
 
-# No driver for a CPU has cl_khr_fp16, but clang's _Float16 is the same arithmetic.
+# PoCL has no cl_khr_fp16, but clang's _Float16 is the same arithmetic.
 HALF = "#define half _Float16\n" + "".join(
     f"""
 typedef _Float16 narrow{n} __attribute__((ext_vector_type({n})));
@@ -66,8 +66,6 @@ def half(monkeypatch):
     monkeypatch.setenv(SCHEDULES, "gpu-local")
     handle, machine = hardware.find()[0].handle, hardware.machine
     if "cl_khr_fp16" not in handle.extensions:
-        if pocl.from_pip(handle):
-            pytest.skip("its LLVM has no float16")
         monkeypatch.setattr(programs, "PRELUDE", HALF + programs.PRELUDE)
         monkeypatch.setattr(hardware, "machine", lambda *given: replace(machine(*given), narrow="float16"))
         monkeypatch.setattr(building, "require_sound", lambda *_: 1.0)

@@ -1,0 +1,63 @@
+"""Cameras on macOS and Windows, through OpenCV, which tells neither their sizes nor why one fails."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from time import sleep
+
+import cv2
+
+from app.sources.cameras.device import BUSY, POLL_S, RATE, CameraDevice, Capture, Size
+from app.sources.live import Packet, Picture, SignalError
+
+_API = cv2.CAP_AVFOUNDATION if sys.platform == "darwin" else cv2.CAP_DSHOW
+
+
+def cameras() -> list[CameraDevice]:
+    from cv2_enumerate_cameras import enumerate_cameras
+
+    # The path is the system's own lasting name for the device.
+    return [OpenCvCamera(c.index, c.name, f"{c.name} {c.path or c.index}") for c in enumerate_cameras(_API)]
+
+
+def ask_permission() -> None:
+    """macOS asks its user only when the main thread opens a camera. It asks before it looks at the index."""
+    if sys.platform == "darwin":
+        cv2.VideoCapture(99, _API).release()
+
+
+class OpenCvCamera(CameraDevice):
+    @contextmanager
+    def open(self, size: Size) -> Iterator[Capture]:
+        capture = cv2.VideoCapture(self.index, _API)
+        try:
+            if not capture.isOpened():
+                raise SignalError(f"{BUSY}, or the system's privacy settings deny access to the camera")
+            # AVFoundation takes the rate from the present size's, and DirectShow forgets the format when the rate is
+            # set. Uncompressed 720p does not fit through USB 2 at 30 frames a second.
+            capture.set(cv2.CAP_PROP_FRAME_WIDTH, size[0])
+            capture.set(cv2.CAP_PROP_FRAME_HEIGHT, size[1])
+            capture.set(cv2.CAP_PROP_FPS, RATE)
+            capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
+            yield _Capture(capture)
+        finally:
+            capture.release()
+
+
+class _Capture:
+    def __init__(self, capture: cv2.VideoCapture) -> None:
+        self._capture = capture
+        code = (int(capture.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little")
+        self.format = code.decode().upper() if code.isalnum() else ""
+
+    def read(self) -> Packet | None:
+        """Both backends give up on a frame after about a second, which is no sign that the camera is gone."""
+        try:
+            good, bgr = self._capture.read()
+        except cv2.error:
+            good = False
+        if not good:
+            sleep(POLL_S)
+            return None
+        return Packet(lambda: [Picture(partial(cv2.cvtColor, bgr, cv2.COLOR_BGR2RGB))])

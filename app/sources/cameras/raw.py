@@ -1,0 +1,71 @@
+"""A camera's buffer into a picture."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import av
+import numpy as np
+
+from app.sources.decoding import Converter
+from app.sources.live import Picture
+
+JPEG = "mjpeg"
+BT709, BT601 = 1, 6
+LIMITED_RANGE, FULL_RANGE = 1, 2
+
+
+class PixelFormat(NamedTuple):
+    name: str
+    """FFmpeg's."""
+    chroma_stride: float = 1.0
+    """Of the planes after the first, over the first one's."""
+    v_first: bool = False
+
+
+class BufferLayout(NamedTuple):
+    format: PixelFormat
+    width: int
+    height: int
+    strides: Sequence[int]
+    """Bytes in a row, for each piece of memory. Planes that share one follow each other."""
+    matrix: int = BT601
+    range: int = LIMITED_RANGE
+
+
+class BufferDecoder:
+    def __init__(self, layout: BufferLayout) -> None:
+        self._layout, self._converter = layout, Converter()
+        self._jpeg = av.CodecContext.create("mjpeg", "r")
+        self._jpeg.thread_count = 1
+        self._jpeg.options = {"err_detect": "explode"}  # Else a frame that was cut short keeps stale rows.
+
+    def decode(self, pieces: Sequence[bytes]) -> list[Picture]:
+        """A buffer that is empty, short or damaged gives nothing."""
+        if not pieces[0]:  # An empty packet would end the JPEG decoder.
+            return []
+        is_jpeg = self._layout.format.name == JPEG
+        try:
+            frames = self._jpeg.decode(av.Packet(pieces[0])) if is_jpeg else [self._unpacked(pieces)]
+        except (av.FFmpegError, ValueError):
+            return []
+        return [Picture(partial(self._converter.pixels, frame)) for frame in frames]
+
+    def _unpacked(self, pieces: Sequence[bytes]) -> av.VideoFrame:
+        layout = self._layout
+        frame = av.VideoFrame(layout.width, layout.height, layout.format.name)
+        frame.colorspace, frame.color_range = layout.matrix, layout.range
+        planes, offset = list(frame.planes), 0
+        if layout.format.v_first:
+            planes[1], planes[2] = planes[2], planes[1]
+        for number, plane in enumerate(planes):
+            if number < len(pieces):
+                piece, stride, offset = pieces[number], layout.strides[number], 0
+            else:
+                stride = int(layout.strides[0] * layout.format.chroma_stride)
+            rows = np.frombuffer(piece, np.uint8, stride * plane.height, offset).reshape(plane.height, stride)
+            used = min(stride, plane.line_size)
+            target = np.frombuffer(plane, np.uint8)  # type: ignore[call-overload]
+            target.reshape(plane.height, -1)[:, :used] = rows[:, :used]
+            offset += rows.size
+        return frame

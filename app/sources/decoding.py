@@ -1,0 +1,93 @@
+"""FFmpeg's packets into pictures as a player shows them: upright, with square pixels, and in sRGB."""
+
+from fractions import Fraction
+from typing import TypeAlias
+
+import av
+import cv2
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+from av.video.stream import VideoStream
+
+from engine.colour import ColourSpace
+from engine.errors import InputError
+from engine.pictures import MOST_PIXELS
+from engine.tensor import Array
+
+VideoPacket: TypeAlias = "av.Packet[VideoStream]"
+
+_LARGEST_CONVERTED = 1920
+"""The long side at which HDR and wide-gamut frames are brought to sRGB. At 4K that would take longer than a frame."""
+_ATTACHED_PICTURE = 0x400
+
+
+class Converter:
+    """Each frame is taken by its own size, format and colour space, any of which may change in mid-stream."""
+
+    def __init__(self) -> None:
+        self._reformatter = VideoReformatter()
+        self._matrix = 1, 0, 0, 1
+
+    def pixels(self, frame: av.VideoFrame, pixel_aspect: Fraction | int = 1) -> Array:
+        """RGB uint8."""
+        # The short side of a pixel is never squeezed, so no detail is lost.
+        width, height = frame.width * max(pixel_aspect, 1), frame.height / min(pixel_aspect, 1)
+        space = ColourSpace(frame.color_primaries, frame.color_trc)
+        scale = 1 if space.is_srgb else min(_LARGEST_CONVERTED / max(width, height), 1)
+        width, height = (max(round(side * scale), 1) for side in (width, height))
+        form = "rgb24" if space.is_srgb else "rgba"
+        pixels: Array = self._reformatter.reformat(frame, width, height, form, threads=1).to_ndarray()
+        if not space.is_srgb:
+            pixels = cv2.cvtColor(space.to_srgb(pixels), cv2.COLOR_RGBA2RGB)
+        return self._upright(frame, pixels)
+
+    def _upright(self, frame: av.VideoFrame, pixels: Array) -> Array:
+        """Phones store an upright video on its side, and a front camera's may be mirrored."""
+        if frame.key_frame and (stated := frame.side_data.get("DISPLAYMATRIX")) is not None:
+            a, b, _, c, d = np.frombuffer(bytes(stated), np.int32)[:5].tolist()
+            self._matrix = a, b, c, d
+        a, b, c, d = self._matrix  # A stored pixel (x, y) is shown at (a x + c y, b x + d y).
+        if abs(b) > abs(a):
+            pixels, a, d = cv2.transpose(pixels), c, b
+        if a < 0:
+            pixels = cv2.flip(pixels, 1)
+        if d < 0:
+            pixels = cv2.flip(pixels, 0)
+        return np.ascontiguousarray(pixels)
+
+
+class Decoder:
+    """For a container's main video stream. It goes on working after the container is closed."""
+
+    def __init__(self, container: InputContainer, threads: int = 0) -> None:
+        """With 0 threads, FFmpeg chooses. Each thread beyond the first holds back one frame."""
+        videos = [stream for stream in container.streams.video if not stream.disposition & _ATTACHED_PICTURE]
+        if not videos:
+            raise InputError("it holds no video")
+        best = container.streams.best("video")
+        self.stream: VideoStream = next((stream for stream in videos if stream is best), videos[0])
+        self._codec = codec = self.stream.codec_context
+        if codec is None:
+            raise InputError("its kind of video cannot be decoded")
+        codec.thread_type, codec.thread_count = "AUTO", threads
+        codec.options = {"max_pixels": str(MOST_PIXELS)}
+        self.format = codec.name.upper().removeprefix("LIB")
+        rate = self.stream.guessed_rate or self.stream.average_rate or 0
+        self.interval = float(1 / rate) if 0.1 <= rate <= 1000 else 1 / 25
+        """Seconds from frame to frame, for where time stamps do not tell."""
+        # A container may overrule the aspect that the codec states.
+        stated = self.stream.sample_aspect_ratio
+        self._pixel_aspect = stated if stated != codec.sample_aspect_ratio else None
+        self._converter = Converter()
+
+    def decode(self, packet: VideoPacket) -> list[av.VideoFrame]:
+        """A damaged packet gives nothing. An empty one ends the stream, and gives the frames that were held back."""
+        try:
+            return self._codec.decode(packet)
+        except av.FFmpegError:
+            return []
+
+    def pixels(self, frame: av.VideoFrame) -> Array:
+        aspect = self._pixel_aspect or self._codec.sample_aspect_ratio or 1
+        return self._converter.pixels(frame, aspect if 1 / 8 <= aspect <= 8 else 1)

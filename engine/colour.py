@@ -1,0 +1,104 @@
+"""Colours that are stated by code points (ITU-T H.273), as in HEIC, AVIF, PNG and video, brought to sRGB."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.tensor import Array
+
+BT709, UNSPECIFIED, PQ, HLG = 1, 2, 16, 18
+_D65, _ILLUMINANT_C = (0.3127, 0.3290), (0.310, 0.316)
+_P3 = (0.680, 0.320), (0.265, 0.690), (0.150, 0.060)
+# Red, green, blue and white, as CIE xy. Those of standard-definition television are so near sRGB's that they are left.
+_PRIMARIES = {
+    BT709: ((0.640, 0.330), (0.300, 0.600), (0.150, 0.060), _D65),
+    4: ((0.670, 0.330), (0.210, 0.710), (0.140, 0.080), _ILLUMINANT_C),
+    8: ((0.681, 0.319), (0.243, 0.692), (0.145, 0.049), _ILLUMINANT_C),
+    9: ((0.708, 0.292), (0.170, 0.797), (0.131, 0.046), _D65),
+    11: (*_P3, (0.314, 0.351)),
+    12: (*_P3, _D65),
+}
+_REFERENCE_WHITE_NITS = 203
+"""HDR's diffuse white, by ITU-R BT.2408. It becomes sRGB's white."""
+_KNEE = 0.8
+"""HDR's light is kept as it is up to this part of white. What is brighter is compressed into the rest."""
+_FILLED = np.uint32(0xFF000000)
+
+
+def _from_srgb(signal: Array) -> Array:
+    return np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
+
+
+def _from_pq(signal: Array) -> Array:
+    root = signal ** (32 / 2523)
+    nits = 10_000 * (np.maximum(root - 107 / 128, 0) / (2413 / 128 - 2392 / 128 * root)) ** (8192 / 1305)
+    return np.asarray(nits / _REFERENCE_WHITE_NITS)
+
+
+def _from_hlg(signal: Array) -> Array:
+    """As BT.2100's reference display of 1,000 nits shows it."""
+    scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
+    luminance = (scene * np.array([0.2627, 0.6780, 0.0593], np.float32)).sum(1, keepdims=True)
+    return np.asarray(scene * luminance**0.2 * (1000 / _REFERENCE_WHITE_NITS))
+
+
+# From signal to linear light, with white at 1. As in browsers, any other curve, BT.709's included, counts as sRGB's.
+_CURVES: dict[int, Callable[[Array], Array]] = {
+    5: lambda signal: signal**2.8,
+    8: lambda signal: signal,
+    PQ: _from_pq,
+    HLG: _from_hlg,
+}
+
+
+class ColourSpace(NamedTuple):
+    primaries: int = UNSPECIFIED
+    transfer: int = UNSPECIFIED
+
+    @property
+    def is_srgb(self) -> bool:
+        return self.transfer not in _CURVES and (self.primaries == BT709 or self.primaries not in _PRIMARIES)
+
+    def to_srgb(self, pixels: Array) -> Array:
+        """From RGBX uint8 of shape (height, width, 4), whose last channel is ignored, to opaque RGBA in sRGB.
+
+        Each colour is computed when it is first met and then looked up, which is exact and fast enough for video.
+        """
+        table, colours = _table(self), pixels.view("<u4")[..., 0] & 0xFFFFFF
+        found = table.take(colours)
+        if (missing := found == 0).any():
+            wanted = colours[missing]
+            new = np.sort(wanted)
+            new = new[np.concatenate([[True], new[1:] != new[:-1]])]
+            table[new] = self._converted(new)
+            found[missing] = table.take(wanted)
+        return np.asarray(found[..., None].view(np.uint8))
+
+    def _converted(self, colours: Array) -> Array:
+        signal = colours.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :3] / np.float32(255)
+        hdr = self.transfer in (PQ, HLG)
+        primaries = _PRIMARIES.get(self.primaries, _PRIMARIES[9 if hdr and self.primaries == UNSPECIFIED else BT709])
+        matrix = np.linalg.inv(_to_xyz(_PRIMARIES[BT709])) @ _to_xyz(primaries)
+        matrix /= matrix.sum(1, keepdims=True)  # The source's white becomes sRGB's.
+        light = np.maximum(_CURVES.get(self.transfer, _from_srgb)(signal) @ matrix.T.astype(np.float32), 0)
+        if hdr:  # All three channels by one factor, which keeps the hue.
+            peak = np.maximum(light.max(1, keepdims=True), _KNEE)
+            light *= (_KNEE + (1 - _KNEE) * np.tanh((peak - _KNEE) / (1 - _KNEE))) / peak
+        light = np.minimum(light, 1)
+        encoded = np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
+        red, green, blue = np.rint(encoded * 255).astype(np.uint32).T
+        return np.asarray(red | green << 8 | blue << 16 | _FILLED)
+
+
+@lru_cache(2)
+def _table(space: ColourSpace) -> Array:
+    """The sRGB of each 24-bit colour, or 0 until it is computed. The system gives memory only to the pages in use."""
+    return np.zeros(2**24, "<u4")
+
+
+def _to_xyz(primaries: tuple[tuple[float, float], ...]) -> Array:
+    *colours, white = (np.array([x / y, 1, (1 - x - y) / y]) for x, y in primaries)
+    columns = np.stack(colours, 1)
+    return np.asarray(columns * np.linalg.solve(columns, white))
