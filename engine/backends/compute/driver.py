@@ -96,7 +96,7 @@ def choose_device(devices: Sequence[Device], wanted: str | int | None) -> Device
     text = "0" if wanted is None else str(wanted).strip().lower()
     usable = [device for device in devices if not device.problem]
     if not usable:
-        raise TargetError(devices[0].problem)
+        raise TargetError(f"{devices[0].name} cannot run: {devices[0].problem}")
     exact = [device for device in devices if text in (str(device.index), device.name.lower())]
     for device in exact or [device for device in usable if text in device.name.lower() and not text.isdigit()]:
         if device.problem:

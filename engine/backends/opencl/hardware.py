@@ -29,12 +29,14 @@ def find() -> list[Found]:
     """GPUs first, then CPU drivers, and last the platforms that fail."""
     require_unforked("OpenCL")
     pocl.prepare()
-    intel.register()
+    intel_problem = intel.register()
     try:
         platforms = cl.get_platforms()
     except cl.Error:
         platforms = []
     ranked: list[tuple[tuple[int, ...], str, str, str | None, Any]] = []
+    if intel_problem:
+        ranked.append(((9,), "Intel's runtime", "CPU", intel_problem, None))
     for platform in platforms:
         name = "OpenCL"
         try:

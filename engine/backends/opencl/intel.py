@@ -1,6 +1,7 @@
 """Intel's OpenCL runtime for processors, which the extra `intel-opencl` installs. It runs on AMD's too."""
 
 import os
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, files
@@ -9,9 +10,18 @@ _LIBRARIES = ("libintelocl.so", "intelocl64.dll")
 
 
 @cache
-def register() -> None:
-    """Tell the ICD loader where it is, before the loader's first call. The ICD file in its wheel has a wrong path."""
+def register() -> str | None:
+    """Tell the ICD loader where it is, before the loader's first call: the ICD file in its wheel has a wrong path.
+
+    Returns why it cannot be used, if it is installed and cannot.
+    """
     with suppress(PackageNotFoundError):
-        ours = [os.path.normpath(file.locate()) for file in files("intel-opencl-rt") or () if file.name in _LIBRARIES]
+        ours = [
+            os.path.realpath(str(file.locate())) for file in files("intel-opencl-rt") or () if file.name in _LIBRARIES
+        ]
+        # It reads its own path from /proc/self/maps up to the first space, and would load libraries from there.
+        if sys.platform == "linux" and any(" " in path for path in ours):
+            return f"it cannot run from a path with a space in it: make the environment elsewhere than {sys.prefix}"
         named = [name for name in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if name]
         os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys([*named, *ours]))
+    return None

@@ -1,5 +1,6 @@
 """Listing and choosing devices, and the self-check."""
 
+import os
 import re
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from engine.backends import opencl
 from engine.backends.compute import selfcheck
 from engine.backends.compute.choosing import lower_with, varied
 from engine.backends.compute.driver import SCHEDULES, choose_device, tick_of
-from engine.backends.opencl import hardware
+from engine.backends.opencl import hardware, intel
 from engine.backends.opencl.queue import OpenClDriver
 from engine.kernels.gpu.teams import Gpu
 from engine.kernels.machine import Machine
@@ -146,3 +147,11 @@ def test_cancelling_ends_the_child(check, tmp_path):
 def test_with_no_driver_the_command_names_the_extra(tmp_path):
     script = "from engine.backends.opencl import devices, intel; intel.register = lambda: None; print(devices())"
     assert "[intel-opencl]" in spawn("-c", script, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="").stdout
+
+
+def test_intels_runtime_is_not_loaded_from_a_path_with_a_space(monkeypatch):
+    library = SimpleNamespace(name="libintelocl.so", locate=lambda: "/home/ann/my work/lib/libintelocl.so")
+    monkeypatch.setattr(intel, "files", lambda name: [library])
+    monkeypatch.setattr(intel, "register", intel.register.__wrapped__)
+    monkeypatch.setenv("OCL_ICD_FILENAMES", "")
+    assert "a path with a space" in opencl.devices()[-1].problem and os.environ["OCL_ICD_FILENAMES"] == ""
