@@ -13,6 +13,7 @@ from engine.errors import GraphError
 from engine.graph import Node
 from engine.inspection import Comparison, GradCam, compare
 from engine.networks import PRESETS, describe
+from engine.networks.preprocessing import UnfitPreprocessing
 from engine.nodes import Identity, Input, Normalize
 from engine.options import Progress
 from engine.tensor import PICTURE, Array, Box
@@ -39,7 +40,13 @@ class Analyst:
         seen, features = network.input_name, network.features
         self._kept = {seen, features, *setup.taps}
         nodes = {node.name: _info(node) for node in network.graph}
-        return Outline(network.name, network.device, network.labels, nodes, steps, features, seen, network.meaningless)
+        return Outline(
+            network.name, network.device, network.labels, nodes, steps, features, seen, network.meaningless,
+            network.activation,
+        )  # fmt: skip
+
+    def ping(self) -> None:
+        """Shows that the process is alive."""
 
     def download(self, network: str) -> None:
         engine.download(network, self._progress)
@@ -73,12 +80,18 @@ class Analyst:
             return compare(one, other, picture, runs=20, progress=self._progress)
 
     def preview(self, setup: Setup, picture: Array | None) -> Previews:
-        """What each usual preprocessing makes of the picture. One that overflows the network gives nothing."""
+        """What each usual preprocessing makes of the picture. One that does not suit the network gives nothing."""
         tops: dict[str, list[Prediction]] = {name: [] for name in PRESETS}
+        labels = ["0"]
         for name in PRESETS:
-            with self._open(setup.prepared(preprocess=name)) as network, suppress(engine.InputError):
+            try:
+                network = self._open(setup.prepared(preprocess=name))
+            except UnfitPreprocessing:
+                continue
+            with network, suppress(engine.InputError):
+                labels = network.labels
                 tops[name] = [] if picture is None else network.classify(picture).top
-        return Previews(network.labels, tops)
+        return Previews(labels, tops)
 
     def _open(self, setup: Setup) -> engine.Network:
         """`engine.load`, except that what cannot classify is refused before it is compiled."""

@@ -34,6 +34,7 @@ class Outline:
     features: str | None
     input_name: str
     meaningless: bool
+    activation: str | None
 
     @cached_property
     def step_of(self) -> dict[str, int]:

@@ -14,6 +14,7 @@ from app.setup import Setup
 from app.sources.address import is_address, shown_address
 from engine.files import replacing
 from engine.networks import BUILT_IN
+from engine.networks.config import CONFIG, PROCESSOR
 from engine.options import TARGETS
 
 VERSION = 1
@@ -46,6 +47,8 @@ class Settings:
     """Likewise."""
     sizes: dict[str, str] = field(default_factory=dict)
     """Likewise, as "224x224"."""
+    activations: dict[str, str] = field(default_factory=dict)
+    """Likewise."""
     setup: dict[str, Any] = field(default_factory=dict)
     path: Path | None = None
 
@@ -91,7 +94,7 @@ class Settings:
     def remember_setup(self, setup: Setup) -> None:
         """Only one that loaded. Options such as `--data` are not remembered, so neither is what they went with."""
         sized = {"input_size"} if _stamp(setup.network) in self.sizes else set()
-        if setup.preparation.keys() <= {"labels", "preprocess", *sized}:
+        if setup.preparation.keys() <= {"labels", "preprocess", "activation", *sized}:
             self.setup = {name: getattr(setup, name) for name in _SETUP_TYPES}
         if setup.network not in BUILT_IN:
             self.networks = first(setup.network, self.networks)
@@ -101,10 +104,11 @@ class Settings:
         return setup if setup.target in TARGETS else Setup()
 
     def remember_answers(self, setup: Setup) -> None:
-        """Keep the preprocessing, labels and size that the user chose in the window for this network."""
+        """Keep the answers that the user gave in the window for this network."""
         if setup.network in BUILT_IN:
             setup = setup.without("input_size")
-        for name, answers in (("preprocess", self.preprocessing), ("labels", self.labels), ("input_size", self.sizes)):
+        kept = {"preprocess": self.preprocessing, "labels": self.labels}
+        for name, answers in (kept | {"input_size": self.sizes, "activation": self.activations}).items():
             answers.pop(_stamp(setup.network), None)
             if value := setup.preparation.get(name):
                 answers[_stamp(setup.network)] = str(value)
@@ -119,13 +123,18 @@ class Settings:
             setup = setup.prepared(preprocess=self.preprocessing[stamp])
         if stamp in self.sizes and "input_size" not in given:
             setup = setup.prepared(input_size=self.sizes[stamp])
+        if stamp in self.activations and "activation" not in given:
+            setup = setup.prepared(activation=self.activations[stamp])
         return setup
 
 
 def _stamp(network: str) -> str:
     """Another export under the same name, or a new config beside it, may need other answers."""
     path, stamp = Path(network), network
-    for file in (path, path.parent / "config.json") if path.is_absolute() else ():
+    files = [path, path.parent / CONFIG, path.parent / PROCESSOR] if path.is_absolute() else []
+    if files and (inside := sorted([*path.glob("*.onnx"), *path.glob("onnx/*.onnx")])):
+        files += [*inside, path / CONFIG, path / PROCESSOR]
+    for file in files:
         with suppress(OSError):
             stamp += f"|{file.stat().st_size}|{file.stat().st_mtime_ns}"
     return stamp

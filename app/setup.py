@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from engine.networks import BUILT_IN, DEFAULT
+from engine.networks.config import CONFIG, PROCESSOR
 from engine.options import Options
 
-_PREPARATION = ("labels", "data", "input_size", "preprocess", "mean", "std", "bgr", "crop")
+_PREPARATION = ("labels", "data", "input_size", "preprocess", "mean", "std", "bgr", "crop", "activation")
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Setup:
         named = [self.network, self.tuner_file, self.preparation.get("labels"), self.preparation.get("data")]
         paths = [Path(name) for name in named if isinstance(name, str | Path)]
         folders = [path if path.is_dir() else path.parent for path in paths if path.exists()]
-        return [*map(str, paths), *(str(folder / "config.json") for folder in folders)]
+        return [*map(str, paths), *(str(folder / name) for folder in folders for name in (CONFIG, PROCESSOR))]
 
 
 def network_name(network: str | Path) -> str:

@@ -5,7 +5,16 @@ from engine.backends import devices
 from engine.dot import to_dot
 from engine.errors import EngineError, GraphError, InputError, OptionError, TargetError
 from engine.graph import Graph
-from engine.networks import DownloadError, Network, PreprocessingNeeded, Result, SizeNeeded, download, load
+from engine.networks import (
+    ActivationNeeded,
+    DownloadError,
+    Network,
+    PreprocessingNeeded,
+    Result,
+    SizeNeeded,
+    download,
+    load,
+)
 from engine.options import Options, set_target_hint
 from engine.pictures import load_picture
 from engine.session import Session
@@ -13,7 +22,8 @@ from engine.stream import Stream
 from engine.tensor import Accessor, Layout, permute_shape
 
 __all__ = [
-    "Accessor", "DownloadError", "EngineError", "Graph", "GraphError", "InputError", "Layout", "Network",
-    "OptionError", "Options", "Prediction", "PreprocessingNeeded", "Result", "Session", "SizeNeeded", "Stream",
-    "TargetError", "devices", "download", "load", "load_picture", "permute_shape", "set_target_hint", "to_dot",
+    "Accessor", "ActivationNeeded", "DownloadError", "EngineError", "Graph", "GraphError", "InputError", "Layout",
+    "Network", "OptionError", "Options", "Prediction", "PreprocessingNeeded", "Result", "Session", "SizeNeeded",
+    "Stream", "TargetError", "devices", "download", "load", "load_picture", "permute_shape", "set_target_hint",
+    "to_dot",
 ]  # fmt: skip

@@ -102,6 +102,12 @@ class Graph:
         weights = {role: Weight.read(f"{name}.{role}", Spec(shapes[role]), given[role]) for role in shapes}
         return Node(name, op, inputs, spec, weights, (name,))
 
+    def unused(self, name: str) -> str:
+        """That name, with underscores after it until no node has it."""
+        while name in self.nodes:
+            name += "_"
+        return name
+
     def attach(self, name: str, accessor: Accessor) -> None:
         """Have the run loop fill an Input through `accessor`, or show it any other tensor."""
         self.accessors.append((self[name].name, accessor))

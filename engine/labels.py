@@ -1,14 +1,15 @@
-"""Class names: ImageNet's, or those in a user's file."""
+"""A network's classes: their names, and which of them a name or a WordNet synset means."""
 
-import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
 
 from engine.errors import InputError
-from engine.text import parse_json, read_text
+from engine.label_files import SYNSET, read_names
 
 # Found from this file: a user's own `assets` folder may come first on the import path.
 IMAGENET = Path(__file__).parent.parent / "assets" / "labels" / "imagenet.txt"
@@ -16,18 +17,83 @@ IMAGENET = Path(__file__).parent.parent / "assets" / "labels" / "imagenet.txt"
 Labels = str | Path | Sequence[str]
 """A file, the word "imagenet", or the names themselves."""
 
-_SYNSET = re.compile(r"^n\d{8}[\s,:;]+(?=\S)")
-_NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\.?\s+)(.+)")
+_WITH_SYNSET = re.compile(rf"(?:({SYNSET.pattern})[\s,:;]+(?=\S))?(.*)", re.DOTALL)
 _BACKGROUND = re.compile(r"[\W_]*(background|dummy|bg|none|)[\W_]*", re.IGNORECASE)
+
+
+class LabelCountError(InputError):
+    """Labels for another number of classes."""
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: list[str]
+    synsets: list[str]
+    """Empty where a class has none."""
+
+    @staticmethod
+    def of(labels: Labels | None, count: int) -> "Classes":
+        """With no labels, classes are named by their numbers."""
+        entries = [str(index) for index in range(count)] if labels is None else _entries(labels, count)
+        parts = [match.groups("") for match in map(_WITH_SYNSET.fullmatch, entries) if match]
+        return Classes([name for _, name in parts], [synset for synset, _ in parts])
+
+    @staticmethod
+    def for_outputs(labels: Labels | None, outputs: int) -> "Classes":
+        """One score stands for two classes, no and yes, of which the labels may name only the second."""
+        if outputs == 1:
+            with suppress(LabelCountError):
+                return Classes.of(labels, 2)
+            (name,) = Classes.of(labels, 1).names
+            return Classes.of([f"not {name}", name], 2)
+        return Classes.of(labels, outputs)
+
+    @property
+    def has_background(self) -> bool:
+        """Whether class 0 is one that a list of pictures may leave out of its count."""
+        return len(self.names) == 1001 or (len(self.names) > 2 and bool(_BACKGROUND.fullmatch(self.names[0])))
+
+    def find(self, word: str) -> list[int]:
+        """The classes of that name or synset. Case, underscores and the other synonyms in a label do not matter."""
+        found = self._by_word.get(_plain(word), [])
+        if found or not (SYNSET.fullmatch(word) or self.names[-1] == str(len(self.names) - 1)):
+            return found
+        imagenet = _imagenet()._by_word.get(_plain(word), [])
+        by_name = [index for place in imagenet for index in self._by_word.get(_plain(_imagenet().names[place]), [])]
+        if len(by_name) == 1 or len(self.names) not in (1000, 1001):
+            return by_name
+        return [place + len(self.names) - 1000 for place in imagenet]
+
+    @cached_property
+    def _by_word(self) -> dict[str, list[int]]:
+        whole, synonyms = defaultdict(list), defaultdict(list)
+        for index, (name, synset) in enumerate(zip(self.names, self.synsets, strict=True)):
+            for word in {_plain(name), synset} - {""}:
+                whole[word].append(index)
+            for word in {_plain(part) for part in name.split(",")}:
+                synonyms[word].append(index)
+        return {**synonyms, **whole}
 
 
 def class_names(labels: Labels | None, classes: int) -> list[str]:
     """A name for each of a network's outputs; with no labels, their numbers."""
-    if labels is None:
-        return [str(index) for index in range(classes)]
-    if isinstance(labels, str | Path):
-        where = str(labels)
-        names = _read(IMAGENET if labels == "imagenet" else labels, classes)
+    return Classes.of(labels, classes).names
+
+
+@cache
+def _imagenet() -> Classes:
+    return Classes.of("imagenet", 1000)
+
+
+def _plain(word: str) -> str:
+    return " ".join(word.replace("_", " ").casefold().split())
+
+
+def _entries(labels: Labels, classes: int) -> list[str]:
+    if labels == "imagenet":
+        where, names = "imagenet", IMAGENET.read_text(encoding="utf-8").splitlines()
+    elif isinstance(labels, str | Path):
+        where, names = str(labels), read_names(labels, classes)
     else:
         where, names = "the list of labels", [str(name) for name in labels]
     if (len(names), classes) == (1000, 1001):
@@ -37,51 +103,5 @@ def class_names(labels: Labels | None, classes: int) -> list[str]:
     if (len(names), classes) == (1001, 1000) and _BACKGROUND.fullmatch(names[0]):
         return names[1:]
     if len(names) != classes:
-        raise InputError(f"{where} has {len(names)} labels, but the network has {classes} classes")
+        raise LabelCountError(f"{where} has {len(names)} labels, but the network has {classes} classes")
     return names
-
-
-def names_in(content: Any, path: str | Path) -> list[str]:
-    """From parsed JSON: a list, a mapping between numbers and names either way round, or a config with one."""
-    if isinstance(content, Mapping):
-        for key in ("label_names", "id2label", "labels", "classes"):
-            if isinstance(content.get(key), list | Mapping):
-                return names_in(content[key], path)
-        if all(type(value) is int for value in content.values()):
-            content = {index: name for name, index in content.items()}
-        by_number = {str(key).strip(): value for key, value in content.items()}
-        if missing := [index for index in range(len(content)) if str(index) not in by_number]:
-            raise InputError(f"{path}: it has no label for class {missing[0]}")
-        content = [by_number[str(index)] for index in range(len(content))]
-    if not isinstance(content, list):
-        raise InputError(f"{path}: labels in JSON must be a list, or an object from class numbers to names")
-    # Keras pairs each name with its synset.
-    names = [entry[-1] if isinstance(entry, list) and entry else entry for entry in content]
-    if wrong := [index for index, name in enumerate(names) if not isinstance(name, str | int)]:
-        raise InputError(f"{path}: the label of class {wrong[0]} is not text")
-    return [_SYNSET.sub("", str(name).strip()) or str(index) for index, name in enumerate(names)]
-
-
-def _read(path: str | Path, classes: int) -> list[str]:
-    text = read_text(path)
-    if re.match(r"\s*\{\s*\d", text):
-        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-            return names_in(ast.literal_eval(text.strip()), path)  # A printed Python dict.
-    if Path(path).suffix.lower() == ".json" or re.match(r'\s*(\{\s*"|\[\s*["\[])', text):
-        return names_in(parse_json(text, path), path)
-    lines = [line.strip() for line in text.rstrip().split("\n")]
-    names = [line for line in lines if line]
-    # A blank line may be a class with no name, unless the count is right without it.
-    if names and len(names) not in (len(lines), classes):
-        raise InputError(f"{path}, line {lines.index('') + 1}: the label is empty")
-    return [_SYNSET.sub("", name) for name in _without_numbers(names)]
-
-
-def _without_numbers(lines: list[str]) -> list[str]:
-    """Lines such as `0: cat` in the order of their numbers, if those count up from 0 or 1."""
-    found = {int(match[1]): match[2] for match in map(_NUMBERED.fullmatch, lines) if match}
-    if lines and len(found) == len(lines) and min(found) <= 1 and max(found) - min(found) == len(lines) - 1:
-        names = [found[number] for number in sorted(found)]
-        if len(set(names)) > 0.9 * len(names):  # In "1 star, 2 stars, 3 stars" the numbers belong to the names.
-            return names
-    return lines

@@ -1,4 +1,4 @@
-"""The one picture loader: a file of any common format, known by its content, as upright 8-bit RGB."""
+"""The one picture loader: a file of any common format, known by its content, as upright 8-bit sRGB."""
 
 import io
 import os
@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
+from engine import kinds
 from engine.errors import InputError
+from engine.picture_boxes import stated_by
+from engine.picture_colour import Converter, srgb_converter
 from engine.tensor import Array
 from engine.text import reason
 
@@ -29,6 +32,7 @@ _STRIP_PIXELS = 2**20
 _MOST_PIXELS_AHEAD = 25_000_000
 # libjpeg's other warnings, such as a few stray bytes between segments, come from cameras and leave the pixels whole.
 _LOST_PIXELS = re.compile(r"[Pp]remature end|bad \w+ code|instead of RST|\d{3} extraneous .* 0x(d[0-7a]|c4)")
+_UNKNOWN = "it is damaged, or not a picture in JPEG, PNG, PPM, BMP, TIFF, GIF, WebP, AVIF or HEIC format"
 _ORIENTATION, _BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 274, 258, 262, 339
 
 
@@ -36,8 +40,12 @@ class _TooLarge(InputError):
     pass
 
 
+class _Unidentified(InputError):
+    pass
+
+
 def load_picture(path: str | Path, most_pixels: int = MOST_PIXELS) -> Array:
-    """RGB uint8 of shape (height, width, 3), upright, with transparency on white. Of several pages, the first."""
+    """sRGB uint8 of shape (height, width, 3), upright, with transparency on white. Of several pages, the first."""
     from PIL import Image
 
     # Pillow's own limit, which is process-wide, would refuse a 200-megapixel phone photo.
@@ -52,6 +60,8 @@ def load_picture(path: str | Path, most_pixels: int = MOST_PIXELS) -> Array:
     except MemoryError:
         raise InputError(f"{path}: there is not enough memory to decode it") from None
     except Exception as error:  # Decoders raise errors of many types on damaged data.
+        if isinstance(error, _Unidentified):
+            raise InputError(f"{path}: {kinds.misplaced(path, kinds.PICTURE) or _UNKNOWN}") from None
         plain = isinstance(error, InputError) or file is None
         cause = reason(error) if plain else f"the picture is truncated or damaged ({reason(error).strip()})"
         raise InputError(f"{path}: {cause}") from None
@@ -93,14 +103,18 @@ def _decode(file: BinaryIO, most_pixels: int) -> Array:
     if image.width * image.height > most_pixels:
         raise _TooLarge
     _check_data(image, file)
+    stated = stated_by(image, file)
     image.load()
     # Read after `load`, by when the TIFF and HEIF plug-ins have turned the picture and cleared the tag.
-    picture, stored = _upright(image.height, image.width, _orientation(image))
+    left, top, right, bottom = stated.crop or (0, 0, *image.size)
+    picture, stored = _upright(bottom - top, right - left, _orientation(image))
     rows = max(1, _STRIP_PIXELS // image.width)
-    white = _white(image)
-    for top in range(0, image.height, rows):  # By strips, so that a huge picture is not held four times over.
-        strip = image.crop((0, top, image.width, min(top + rows, image.height))) if rows < image.height else image
-        stored[top : top + rows] = _rgb(strip) if white is None else _scaled(strip, *white)
+    white, to_srgb = _white(image), srgb_converter(image, stated.colour_space)
+    for first in range(top, bottom, rows):  # By strips, so that a huge picture is not held four times over.
+        box = left, first, right, min(first + rows, bottom)
+        strip = image if box == (0, 0, *image.size) else image.crop(box)
+        strip = strip if white is None else _scaled(strip, *white)
+        stored[first - top : first - top + rows] = _rgb(strip, to_srgb)
     return picture
 
 
@@ -120,11 +134,7 @@ def _open(file: BinaryIO) -> "Image":
     try:
         return Image.open(file, formats=formats)
     except UnidentifiedImageError:
-        if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-            raise InputError("it is a web page, not a picture") from None
-        raise InputError(
-            "it is damaged, or not a picture in JPEG, PNG, PPM, BMP, TIFF, GIF, WebP, AVIF or HEIC format"
-        ) from None
+        raise _Unidentified from None
 
 
 def _check_data(image: "Image", file: BinaryIO) -> None:
@@ -178,16 +188,23 @@ def _white(image: "Image") -> tuple[float, bool] | None:
     return next((top for top in (1, 255, 2**16 - 1, 2**31 - 1, 2**32 - 1) if peak <= top * 1.25), peak), inverted
 
 
-def _scaled(image: "Image", top: float, inverted: bool) -> Array:
+def _scaled(image: "Image", top: float, inverted: bool) -> "Image":
+    from PIL import Image
+
     levels = np.asarray(image)
     grey = np.rint((levels.view(np.uint32) if top == 2**32 - 1 else levels) * (255 / top)).clip(0, 255)
     grey = np.where(levels == image.info.get("transparency", np.nan), 255, 255 - grey if inverted else grey)
-    return grey[..., None]
+    return Image.fromarray(grey.astype(np.uint8))
 
 
-def _rgb(image: "Image") -> Array:
+def _rgb(image: "Image", to_srgb: Converter | None) -> Array:
     from PIL import Image
 
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("RGBA")
+        if to_srgb is not None:
+            image = Image.merge("RGBA", (*to_srgb(image).split(), image.getchannel("A")))
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    elif to_srgb is not None:
+        image = to_srgb(image)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

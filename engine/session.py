@@ -110,7 +110,7 @@ class Session:
                 raise EngineError(f"{name!r} is neither an output nor a tap of this session")
             if not self._ran:
                 raise EngineError(f"{name!r} has no values before the first run")
-            return self._open().read(name)
+            return self.require_open().read(name)
 
     def close(self) -> None:
         """Stop the workers and free the memory. Closing twice is harmless."""
@@ -135,13 +135,13 @@ class Session:
             raise EngineError("a network cannot be used in a forked child: load it again there")
         return self._lock
 
-    def _open(self) -> Plan:
+    def require_open(self) -> Plan:
         if self._plan is None:
             raise EngineError(f"{self.graph.name} is closed")
         return self._plan
 
     def _pass(self, feeds: Mapping[str, Array]) -> None:
-        plan = self._open()
+        plan = self.require_open()
         if feeds.keys() != self._inputs and feeds.keys() != self._preprocessed:
             raise InputError(f"{self.graph.name} takes the inputs {sorted(self._inputs)}, not {sorted(feeds)}")
         for name, array in feeds.items():

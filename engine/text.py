@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from engine import kinds
 from engine.errors import InputError
 
 MOST_TEXT_BYTES = 256 * 2**20
@@ -26,7 +27,12 @@ def read_text(path: str | Path) -> str:
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: {reason(error)}") from None
     if "\0" in text:
-        raise InputError(f"{path}: it is not UTF-8 text: save it as UTF-8")
+        cause = (
+            kinds.misplaced(path, kinds.TEXT, *kinds.TEXTUAL, kinds.CONFIG) or "it is not UTF-8 text: save it as UTF-8"
+        )
+        if Path(path).suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+            cause = "it is a spreadsheet: save it as CSV in UTF-8"
+        raise InputError(f"{path}: {cause}")
     return text
 
 

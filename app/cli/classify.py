@@ -11,13 +11,13 @@ import numpy as np
 
 from app import exports
 from app.cli import FAILED, OK, loading
-from app.cli.terminal import Terminal
+from app.cli.terminal import OutputLost, Terminal
 from app.exports.tables import Record
-from app.sources.files import walk_pictures
+from app.sources.files import walk_pictures, why_empty
 from engine.accessors import NumPyAccessor
 from engine.accessors.base import arranged
 from engine.errors import InputError, OptionError
-from engine.networks import Network, Result
+from engine.networks import ACTIVATIONS, Model, Network, Result
 from engine.pictures import load_pictures
 from engine.tensor import Array, Layout, Spec, Tensor
 
@@ -32,14 +32,14 @@ def classify(call: Namespace, terminal: Terminal) -> int:
         from app.exports.picture import PICTURE_SUFFIXES
 
         if len(files) != 1 or loading.is_npy(files[0]):
-            raise OptionError("--annotate takes one picture file")
+            raise OptionError("--annotate takes the name to write, and one picture file goes before it")
         loading.check_export(call.annotate, PICTURE_SUFFIXES, inputs)
     elif call.heat:
         raise OptionError("--heat draws on the picture that --annotate writes: give both")
     model = loading.described(setup, terminal)
     if model.probabilities_name is None or not all(map(loading.is_npy, files)):
         loading.require_pictures(model)
-    expected = None if call.expect is None else Expectation(call.expect, call.tolerance, len(model.labels))
+    expected = None if call.expect is None else Expectation(call.expect, call.tolerance, model)
     status = OK
 
     def records(network: Network) -> Iterator[Record]:
@@ -54,7 +54,12 @@ def classify(call: Namespace, terminal: Terminal) -> int:
                     record = exports.error_record(file, error)
                 if "error" in record or (expected and record["expect"]["percent"] < 100):
                     status = FAILED
-                _show(record, call.json, terminal)
+                try:
+                    _show(record, call.json, terminal)
+                except OutputLost as lost:  # The export is still wanted when `head` has read enough.
+                    if call.export is None:
+                        raise
+                    status = status if lost.by_choice else FAILED
                 yield record
 
     with loading.compiled(model, setup, terminal) as network:
@@ -75,10 +80,10 @@ def _files(name: str) -> list[str]:
 
 def _sample(call: Namespace, network: Network, file: str, pictures: Iterator[Array | InputError]) -> loading.Sample:
     if loading.is_npy(file):
-        return loading.read_npy(file, network.model, call.npy_layout)
+        return loading.read_npy(file, network.model, call.npy_layout, member=True)
     if isinstance(picture := next(pictures), InputError):
         empty = os.path.isdir(file)  # noqa: PTH112 - never raises
-        raise InputError(f"{file}: the folder holds no pictures" if empty else picture)
+        raise InputError(f"{file}: {why_empty(file)}" if empty else picture)
     return picture
 
 
@@ -95,23 +100,29 @@ def _answer(
         raise InputError(f"{file}: {error}") from None
     if call.annotate is not None and not isinstance(sample, dict):
         _annotate(call, network, sample)
-    record = exports.prediction_record(file, network.name, network.device, result.top)
+    record = exports.prediction_record(file, network.name, network.device, result.top, activation=network.activation)
     return record | {"expect": expected.check(network, result)} if expected else record
 
 
 class Expectation:
-    """An `.npy` of logits, or of probabilities if none of its values is negative and they sum to one."""
+    """An `.npy` of logits, or of probabilities if its values lie from 0 to 1 and, after a softmax, sum to one."""
 
-    def __init__(self, file: str, tolerance: float, classes: int) -> None:
+    def __init__(self, file: str, tolerance: float, model: Model) -> None:
         self._accessor = NumPyAccessor(file, tolerance=tolerance)
         values = self._accessor.expected
-        self._spec = Spec(values.shape if values.size == classes else (1, classes))
+        # A network with one score has two classes, and that score is the second one's.
+        outputs = model.graph[model.logits_name].spec.size // model.batch
+        sizes = {len(model.labels), 1 if outputs == 1 else len(model.labels)}
+        self._spec = Spec(values.shape if values.size in sizes else (1, len(model.labels)))
         arranged(values, Layout.NCHW, Tensor("the network's output", self._spec), file)
-        self._probabilities = bool(values.min() >= 0 and abs(values.sum(dtype=float) - 1) < 1e-2)
+        sums_to_one = abs(values.sum(dtype=float) - 1) < 1e-2
+        within = values.min() >= 0 and values.max() <= 1 + 1e-2
+        as_given = model.activation == "none" or (model.activation == "sigmoid" and values.size > 1)
+        self._probabilities = bool(within and (sums_to_one or as_given)) or values.size != outputs
 
     def check(self, network: Network, result: Result) -> Record:
-        accessor = self._accessor
-        values = result.probabilities if self._probabilities else result.tensors[network.logits_name]
+        accessor, size = self._accessor, self._spec.size
+        values = result.probabilities[-size:] if self._probabilities else result.tensors[network.logits_name]
         accessor.access(Tensor(network.logits_name, self._spec, array=values.reshape(self._spec.shape)))
         return {
             "compared": "probabilities" if self._probabilities else "logits",
@@ -133,7 +144,8 @@ def _show(record: Record, as_json: bool, terminal: Terminal) -> None:
             percent = int(found["percent"] * 100) / 100  # Rounded down: 100% means all.
             lines += [f"  {percent:g}% of the {found['compared']} match within {found['tolerance']:g}"]
             lines[-1] += f"; the largest difference is {largest}"
-        terminal.say(f"{record['file']}  ({record['network']} on {record['device']})", *lines)
+        reading = ACTIVATIONS[record["activation"]]
+        terminal.say(f"{record['file']}  ({record['network']} on {record['device']}; {reading})", *lines)
 
 
 def _annotate(call: Namespace, network: Network, picture: Array) -> None:

@@ -9,15 +9,23 @@ from app.cli import OK, loading
 from app.cli.terminal import Terminal
 from app.setup import Setup, network_name
 from engine import inspection
+from engine.labels import LabelCountError
+from engine.networks import ACTIVATIONS, Model, PreprocessingNeeded
+from engine.networks.preprocessing import SizeFixed
 
 RUNS = 10
+_NORMALISATION = ("preprocess", "mean", "std", "bgr")
+_SHARED = (*_NORMALISATION, "crop", "input_size", "labels")
 
 
 def compare(call: Namespace, terminal: Terminal) -> int:
     one = loading.setup_of(call)
     other = _second(one, call)
-    model = loading.described(one, terminal)
-    other_model = model if other.network == one.network else loading.described(other, terminal)
+    if other.network == one.network:
+        model = loading.described(one, terminal)
+        other_model = model if other.preparation == one.preparation else loading.described(other, terminal)
+    else:
+        model, other_model = _two_networks(one, other, terminal)
     sample = loading.sample_for(model, call)
     if not isinstance(sample, dict):
         loading.require_pictures(other_model)
@@ -31,15 +39,51 @@ def compare(call: Namespace, terminal: Terminal) -> int:
 
 
 def _second(first: Setup, call: Namespace) -> Setup:
-    given = {name: getattr(call, f"vs_{name}") for name in ("target", "device", "threads", "fast_math")}
-    changes = {name: value for name, value in given.items() if value is not None}
+    changes, own = (
+        {name: value for name in names if (value := getattr(call, f"vs_{name}")) is not None}
+        for names in (("target", "device", "threads", "fast_math"), ("labels", "preprocess", "activation"))
+    )
     if call.vs_network is not None:
         first = first.on(network_name(call.vs_network), first)
-    elif not changes:
+    elif not changes and not own:
         changes = {"target": "cl" if first.target in ("cpu", "neon") else "cpu"}
     if changes.get("target", first.target) != first.target:
         first = replace(first, device=None)  # A device belongs to one target.
-    return replace(first, **changes)
+    if "preprocess" in own:
+        first = first.without(*_NORMALISATION)
+    return replace(first, **changes).prepared(**own)
+
+
+def _two_networks(first: Setup, second: Setup, terminal: Terminal) -> list[Model]:
+    """The options for pictures and labels were typed once, and go to each network that they suit."""
+    shared = {name: value for name, value in first.preparation.items() if name in _SHARED}
+    setups = [first.without(*shared), second]
+    for name in ("input_size", "labels", "crop"):
+        if name in shared:
+            setups = _where_it_fits(setups, name, shared[name], terminal)
+    if normalisation := {name: value for name, value in shared.items() if name in _NORMALISATION}:
+        # A network that states its own is left alone, if the other one needs these.
+        needy = [isinstance(loading.described(setup, terminal).refusal, PreprocessingNeeded) for setup in setups]
+        for side, setup in enumerate(setups):
+            if (needy[side] or not any(needy)) and "preprocess" not in setup.preparation:
+                setups[side] = setup.prepared(**normalisation)
+    return [loading.described(setup, terminal) for setup in setups]
+
+
+def _where_it_fits(setups: list[Setup], name: str, value: object, terminal: Terminal) -> list[Setup]:
+    """Labels fit a network with that many classes, and a size one that is not fixed at another."""
+    fitted, errors = [], []
+    for setup in setups:
+        changed = setup if name in setup.preparation else setup.prepared(**{name: value})
+        try:
+            loading.described(changed, terminal)
+        except (LabelCountError, SizeFixed) as error:
+            errors.append(error)
+            changed = setup
+        fitted.append(changed)
+    if fitted == setups and errors:
+        raise errors[0]
+    return fitted
 
 
 def _show(comparison: inspection.Comparison, terminal: Terminal) -> None:
@@ -60,4 +104,5 @@ def _show(comparison: inspection.Comparison, terminal: Terminal) -> None:
         terminal.table((">A", "", ">B", ""), [(*a, *b) for a, b in zip_longest(*tops, fillvalue=("", ""))])
         terminal.say("")
     for letter, side in sides.items():
-        terminal.say(f"{letter}: {side.network} on {side.device}: median {side.profile.total_ms:.3f} ms")
+        reading = f"; {ACTIVATIONS[side.activation]}" if side.activation else ""
+        terminal.say(f"{letter}: {side.network} on {side.device}: median {side.profile.total_ms:.3f} ms{reading}")

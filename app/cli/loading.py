@@ -14,7 +14,6 @@ from engine.accessors import NumPyBinLoader, RandomAccessor
 from engine.accessors.base import open_npy
 from engine.errors import GraphError, InputError, OptionError
 from engine.networks import Model, Network, describe
-from engine.options import Options
 from engine.pictures import load_picture
 from engine.tensor import PICTURE, Array, Layout, Tensor
 
@@ -22,7 +21,7 @@ Sample = Array | dict[str, Array]
 """A picture for `Network.classify`, or the inputs of `Network.run` by name."""
 
 _KEYWORDS = (
-    "network", "data", "labels", "input_size", "preprocess", "mean", "std", "bgr", "crop",
+    "network", "data", "labels", "input_size", "preprocess", "mean", "std", "bgr", "crop", "activation",
     "target", "device", "threads", "fast_math", "enable_tuner", "tuner_file",
 )  # fmt: skip
 
@@ -47,8 +46,7 @@ def with_dummies(model: Model, patterns: list[str]) -> Model:
 
 
 def compiled(model: Model, setup: Setup, terminal: Terminal) -> Network:
-    options = Options(setup.target, setup.device, setup.threads, setup.fast_math, setup.enable_tuner, setup.tuner_file)
-    return Network(model, options, progress=terminal.progress)
+    return Network(model, setup.options, progress=terminal.progress)
 
 
 def require_pictures(model: Model) -> None:
@@ -67,8 +65,8 @@ def refuse_address(name: str) -> None:
         raise OptionError(f"{shown_address(name)} is not a file: a stream opens in the window, with no command")
 
 
-def read_npy(name: str, model: Model, layout: str | None) -> Sample:
-    """The network's own input, or the RGB uint8 pixels of a picture."""
+def read_npy(name: str, model: Model, layout: str | None, *, member: bool = False) -> Sample:
+    """The network's own input, or the RGB uint8 pixels of a picture. With `member`, one picture of a fixed batch."""
     values = open_npy(name)
     if model.framing is not None and values.dtype == PICTURE.dtype.numpy and values.ndim == 3:
         PICTURE.check(values, name)
@@ -76,6 +74,7 @@ def read_npy(name: str, model: Model, layout: str | None) -> Sample:
     if len(model.inputs) != 1:
         raise InputError(f"{name}: {model.name} takes {len(model.inputs)} inputs, and an .npy file holds one")
     ((input_name, spec),) = model.inputs.items()
+    spec = model.member(input_name) if member else spec
     own = Layout.NHWC if len(spec.shape) == 4 and spec.shape[3] <= 4 < spec.shape[1] else Layout.NCHW
     tensor = Tensor(input_name, spec, own)
     NumPyBinLoader(name, Layout(layout) if layout else own).access(tensor)

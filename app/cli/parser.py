@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from app.sources.address import shown_address
 from engine.errors import OptionError
-from engine.networks import DEFAULT, PRESETS
+from engine.networks import ACTIVATIONS, DEFAULT, PRESETS
 from engine.options import MOST_THREADS, TARGETS
 
 
@@ -60,13 +60,14 @@ def _common(parser: Parser) -> None:
     add = parser.add_argument_group("network").add_argument
     add("--network", metavar="NAME", help=f"a built-in name, timm/NAME, a folder or an .onnx file (default {DEFAULT})")
     add("--data", metavar="FOLDER", help="its weights, as safetensors or one .npy a tensor, in place of a download")
-    add("--labels", metavar="FILE", help="class names: lines, synset-prefixed lines or JSON; or the word imagenet")
+    add("--labels", metavar="FILE", help="class names: lines, CSV or JSON; or the word imagenet")
     add("--input-size", metavar="HxW", help="one side, or height and width")
     add("--preprocess", type=str.lower, choices=PRESETS, help="how pictures are normalised, if no config.json says")
     add("--mean", type=_numbers, metavar="R,G,B", help="from 0 to 1, or in levels from 0 to 255")
     add("--std", type=_numbers, metavar="R,G,B", help="on the same scale as the mean")
     add("--bgr", action=BooleanOptionalAction, help="whether the network takes blue first")
     add("--crop", type=_amount, metavar="FRACTION", help="the part of the short side that is kept")
+    add("--activation", type=str.lower, choices=ACTIVATIONS, help="applied to the output (default: as the graph needs)")
     add = parser.add_argument_group("where it runs").add_argument
     add("--target", type=str.lower, choices=TARGETS, help="default cpu; neon is Arm's name for it")
     add("--device", type=_device, help="its number, or a part of its name, from `nodelens devices`")
@@ -125,12 +126,16 @@ def _validate(parser: Parser) -> None:
     add("--validation-file", required=True, metavar="FILE", help="a list with a `name class` line for each picture")
     add("--validation-path", metavar="FOLDER", help="where the pictures are (default: beside the list)")
     add("--validation-range", type=_span, default=(0, None), metavar="START,END", help="from 0, both included")
+    add("--label-offset", type=int, metavar="N", help="added to the list's class numbers: -1 if it counts from 1")
 
 
 def _compare(parser: Parser) -> None:
     about = "It is the first, with these changes. With none, cpu is compared with cl."
     add = parser.add_argument_group("the second set-up", about).add_argument
     add("--vs-network", metavar="NAME")
+    add("--vs-labels", metavar="FILE")
+    add("--vs-preprocess", type=str.lower, choices=PRESETS)
+    add("--vs-activation", type=str.lower, choices=ACTIVATIONS)
     add("--vs-target", type=str.lower, choices=TARGETS)
     add("--vs-device", type=_device, metavar="DEVICE")
     add("--vs-threads", type=_whole(1, MOST_THREADS), metavar="N")

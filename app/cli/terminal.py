@@ -22,6 +22,10 @@ _LOG_EVERY_S = 5
 class OutputLost(Exception):
     """Standard output takes no more, as when `head` has read enough."""
 
+    def __init__(self, by_choice: bool) -> None:
+        self.by_choice = by_choice
+        """Whether the reader closed it, which is no fault."""
+
 
 class Terminal:
     def __init__(self) -> None:
@@ -65,7 +69,7 @@ class Terminal:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit.
             if not isinstance(error, BrokenPipeError):
                 self.complain(f"cannot write the output: {reason(error)}")
-            raise OutputLost from None
+            raise OutputLost(isinstance(error, BrokenPipeError)) from None
 
     def complain(self, error: object) -> None:
         self._clear()

@@ -4,10 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from engine import kinds
 from engine.errors import EngineError
 from engine.files import replacing
 
 Inputs = Iterable[str | Path]
+
+SOFTWARE_TAG, SOFTWARE = 305, "NodeLens"
+"""In EXIF. It marks the pictures that a later export may replace."""
 
 
 class ExportError(EngineError):
@@ -15,7 +19,10 @@ class ExportError(EngineError):
 
 
 def check_destination(path: str | Path, suffixes: Sequence[str], inputs: Inputs = ()) -> None:
-    """Refuse a wrong suffix, a missing folder, or one of `inputs` under any name. Call it before long work."""
+    """Refuse a wrong suffix, a missing folder, one of `inputs` under any name, or a user's picture, video or network.
+
+    Call it before long work.
+    """
     path = Path(path)
     try:
         if suffixes and not path.name.lower().endswith(tuple(suffixes)):
@@ -28,8 +35,28 @@ def check_destination(path: str | Path, suffixes: Sequence[str], inputs: Inputs 
             with suppress(OSError):
                 if path.samefile(source):
                     raise ExportError(f"will not write {path}: it is one of the inputs")
+        if what := _irreplaceable(path):
+            raise ExportError(f"will not write {path}: it is {what} that NodeLens did not write. Choose another name")
     except OSError as error:
         raise ExportError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _irreplaceable(path: Path) -> str | None:
+    """What a file is, unless it is one of our own pictures, plain text, or nothing at all."""
+    if not path.is_file() or path.stat().st_size == 0:
+        return None
+    kind = kinds.kind_of(path)
+    if kind in kinds.TEXTUAL or (kind == kinds.PICTURE and _is_ours(path)):
+        return None
+    return kind.name if kind else "a file"
+
+
+def _is_ours(picture: Path) -> bool:
+    from PIL import Image
+
+    with suppress(Exception), Image.open(picture) as image:  # Pillow raises errors of many types on odd files.
+        return image.getexif().get(SOFTWARE_TAG) == SOFTWARE
+    return False
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from app import colours
-from app.exports.destination import Inputs, exporting
+from app.exports.destination import SOFTWARE, SOFTWARE_TAG, Inputs, exporting
 from engine.accessors import Prediction
 from engine.profile import RunProfile
 from engine.tensor import Array, Box
@@ -48,7 +48,9 @@ def write_picture(
         _draw_top(draw, unit, top, "Meaningless: a Dummy is in place" if meaningless else caption)
         if profile is not None:
             _draw_strip(draw, unit, image.size, profile)
-        image.save(temporary, Image.registered_extensions()[Path(path).suffix.lower() or ".png"], quality=92)
+        exif = Image.Exif()
+        exif[SOFTWARE_TAG] = SOFTWARE
+        image.save(temporary, Image.registered_extensions()[Path(path).suffix.lower() or ".png"], quality=92, exif=exif)
 
 
 def _canvas(picture: Array) -> tuple[Image.Image, float]:

@@ -29,9 +29,14 @@ def top_record(top: Iterable["Prediction"]) -> list[Record]:
 
 
 def prediction_record(
-    file: str | Path, network: str, device: str, top: Iterable["Prediction"], meaningless: bool = False
+    file: str | Path,
+    network: str,
+    device: str,
+    top: Iterable["Prediction"],
+    meaningless: bool = False,
+    activation: str | None = None,
 ) -> Record:
-    record = {"file": str(file), "network": network, "device": device, "top": top_record(top)}
+    record = {"file": str(file), "network": network, "device": device, "top": top_record(top), "activation": activation}
     return record | {"meaningless": True} if meaningless else record
 
 
@@ -49,7 +54,7 @@ def comparison_record(comparison: "Comparison") -> Record:
     record: Record = {}
     for key, side in (("first", comparison.first), ("second", comparison.second)):
         record[key] = {"network": side.network, "device": side.device, "total_ms": side.profile.total_ms}
-        record[key] |= {"top": top_record(side.top), "meaningless": side.meaningless}
+        record[key] |= {"top": top_record(side.top), "meaningless": side.meaningless, "activation": side.activation}
     gaps = [asdict(n) | {"largest": _number(n.largest), "relative": _number(n.relative)} for n in comparison.nodes]
     return record | {"nodes": gaps}
 

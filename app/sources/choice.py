@@ -13,6 +13,7 @@ from app.sources.files import VIDEO_SUFFIXES, samples
 from app.sources.pictures import Pictures
 from app.sources.stream import Stream
 from app.sources.video import Video
+from engine import kinds
 from engine.errors import InputError
 
 _MISTYPED = re.compile(r"\s*([^/\\:]{2,}:.*@|[a-z]{3,}:/)", re.IGNORECASE)
@@ -27,6 +28,8 @@ def choose_source(given: Sequence[str]) -> Source:
     if any(_MISTYPED.match(name) and not is_address(name) and not os.path.exists(name) for name in names):  # noqa: PTH110
         raise InputError("a stream's address must start with its scheme, as in rtsp:// or http://")
     moving = [n for n in names if is_address(n) or (n.lower().endswith(VIDEO_SUFFIXES) and not Path(n).is_dir())]
+    if len(names) == 1 and not moving and kinds.kind_of(names[0]) == kinds.VIDEO:
+        moving = names
     if not moving:
         return Pictures(names)
     if len(names) > 1:

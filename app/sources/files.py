@@ -20,13 +20,40 @@ def samples() -> list[Path]:
 
 
 def walk_pictures(paths: Iterable[str | Path]) -> Iterator[Path]:
-    """Each file as given, and each folder's pictures at any depth, in the order of a file manager."""
+    """Each file as given, and each folder's pictures at any depth, in the order of a file manager.
+
+    Links are followed. A folder that cannot be read is given itself, so that opening it reports why.
+    """
     for path in paths:
-        if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
-            yield Path(path)
-        for top, folders, files in os.walk(path):
-            folders[:] = _listed(folders)
-            yield from (Path(top, name) for name in _listed(files) if name.lower().endswith(PICTURE_SUFFIXES))
+        pending: list[tuple[Path, frozenset[str]]] = [(Path(path), frozenset())]
+        while pending:
+            folder, above = pending.pop()
+            if (real := os.path.realpath(folder)) in above:  # A link back up.
+                continue
+            try:
+                with os.scandir(folder) as found:
+                    entries = {entry.name: entry for entry in found}
+            except (OSError, ValueError):
+                yield folder
+                continue
+            names = _listed(list(entries))
+            folders = [name for name in names if _is_folder(entries[name])]
+            pictures = [name for name in names if name.lower().endswith(PICTURE_SUFFIXES)]
+            yield from (folder / name for name in pictures if not _is_folder(entries[name]))
+            pending += [(folder / name, above | {real}) for name in reversed(folders)]
+
+
+def why_empty(folder: str) -> str:
+    """Why a folder gave no pictures."""
+    return "the folder holds no pictures" if os.access(folder, os.R_OK | os.X_OK) else "the folder may not be read"
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """A link that leads nowhere counts, unless it has a file's suffix: its disk may not be mounted."""
+    try:
+        return entry.is_dir() or (entry.is_symlink() and "." not in entry.name and not os.path.exists(entry))  # noqa: PTH110
+    except OSError:
+        return False
 
 
 def _listed(names: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ import av
 from av.container import InputContainer
 
 from app.sources.decoding import Decoder, VideoPacket
+from engine import kinds
 from engine.errors import InputError
 from engine.text import reason
 
@@ -88,7 +89,8 @@ class VideoFile:
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {reason(error)}") from None
         except (av.FFmpegError, ValueError):
-            raise InputError(f"cannot play {self.path}: it is damaged, or no video") from None
+            cause = kinds.misplaced(self.path, kinds.VIDEO) or "it is damaged, or no video"
+            raise InputError(f"cannot play {self.path}: {cause}") from None
         try:
             return container, Decoder(container)
         except InputError as error:

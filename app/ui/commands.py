@@ -121,6 +121,9 @@ class Commands(QObject):
         self.input_size = add(
             menu, "Choose input &size…", lambda: networks.ask_size(state, window, state.pipeline.wanted)
         )
+        self.activation = add(
+            menu, "Choose how s&cores are read…", lambda: networks.ask_activation(state, window, state.pipeline.wanted)
+        )
         self.download = add(menu, "&Download all for offline use", partial(networks.download_all, state))
         menu.addSeparator()
         self.next_network = add(menu, "&Next network", partial(state.next_network, 1), "N")
@@ -192,6 +195,7 @@ class Commands(QObject):
         self.undo.setEnabled(bool(pipeline.wanted.dummies))
         self.own_labels.setEnabled("labels" in pipeline.wanted.preparation)
         self.preprocessing.setEnabled(own := pipeline.wanted.network not in BUILT_IN)
+        self.activation.setEnabled(own)
         self.input_size.setEnabled(own and "input_size" in pipeline.wanted.preparation)
         self.tune.setEnabled(pipeline.wanted.target in ("cl", "gles"))
 

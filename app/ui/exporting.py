@@ -50,7 +50,8 @@ def export_predictions(state: State, parent: QWidget) -> None:
             task.report(f"Classifying {done + 1:,} of {len(source.paths):,}", done, len(source.paths))
             try:
                 top = task.child().call(Analyst.glance, str(path))
-                yield exports.prediction_record(path, outline.name, outline.device, top, outline.meaningless)
+                about = outline.meaningless, outline.activation
+                yield exports.prediction_record(path, outline.name, outline.device, top, *about)
             except ChildEnded:
                 raise
             except EngineError as error:

@@ -1,4 +1,4 @@
-"""The user's own network: opening it, its labels, and the questions of its input size and preprocessing."""
+"""The user's own network: opening it, its labels, and the questions that its files leave open."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
@@ -23,7 +23,7 @@ from app.ui.parts import RIGHT, Text, choose_files, column, describe, percent, p
 from app.ui.state import State
 from engine.errors import EngineError
 from engine.labels import class_names
-from engine.networks import BUILT_IN, PRESETS
+from engine.networks import ACTIVATIONS, BUILT_IN, PRESETS
 from engine.networks.preprocessing import sides
 
 _ABOUT = {
@@ -31,8 +31,14 @@ _ABOUT = {
     "tf": "From -1 to 1. Keras's MobileNet, Inception and ResNet v2.",
     "caffe": "BGR from 0 to 255, less the mean. Caffe, and Keras's VGG and ResNet.",
     "unit": "From 0 to 1, with nothing taken off.",
+    "raw": "From 0 to 255, for a network that rescales inside. Keras's EfficientNet and MobileNetV3.",
 }
-_LABEL_FILES = ["Labels (*.txt *.json *.names)", "All files (*)"]
+_READINGS = {
+    "softmax": "Softmax: they are logits, and one class is right",
+    "sigmoid": "Sigmoid: they are logits, and each class is judged on its own",
+    "none": "None: they are probabilities already",
+}
+_LABEL_FILES = ["Labels (*.txt *.csv *.tsv *.json *.names)", "All files (*)"]
 
 
 def open_network(state: State, parent: QWidget) -> None:
@@ -92,6 +98,29 @@ class SizeDialog(QDialog):
         self._state.answer(self._setup.prepared(input_size="x".join(str(box.value()) for box in self.sides)))
 
 
+def ask_activation(state: State, parent: QWidget, setup: Setup, why: str = "") -> None:
+    present(ActivationDialog(state, parent, setup, why))
+
+
+class ActivationDialog(QDialog):
+    def __init__(self, state: State, parent: QWidget, setup: Setup, why: str) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Scores")
+        self._state, self._setup = state, setup.plain
+        self.choices = QButtonGroup(self)
+        for place, name in enumerate(ACTIVATIONS):
+            self.choices.addButton(QRadioButton(_READINGS[name]), place)
+        buttons, self.use = _buttons(self)
+        self.use.setEnabled(False)
+        question = Text(f"{why} What turns the outputs of {setup.title} into probabilities?".strip(), wrap=True)
+        self.setLayout(column(question, *self.choices.buttons(), buttons, margin=16, spacing=10))
+        self.choices.idToggled.connect(lambda: self.use.setEnabled(True))
+        self.accepted.connect(self._answer)
+
+    def _answer(self) -> None:
+        self._state.answer(self._setup.prepared(activation=list(ACTIVATIONS)[self.choices.checkedId()]))
+
+
 def _buttons(dialog: QDialog) -> tuple[QDialogButtonBox, QPushButton]:
     buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
     use = buttons.addButton("Use and remember", QDialogButtonBox.ButtonRole.AcceptRole)
@@ -125,7 +154,7 @@ class PreprocessingDialog(QDialog):
         self.problem = Text(muted=True, wrap=True)
         grid = QGridLayout()
         for place, name in enumerate(PRESETS):
-            grid.addWidget(self._card(place, name), *divmod(place, 2))
+            grid.addWidget(self._card(place, name), *divmod(place, 3))
         buttons, self.use = _buttons(self)
         self.use.setEnabled(False)
         question = Text(
@@ -135,7 +164,7 @@ class PreprocessingDialog(QDialog):
         )
         last = row(Text("Class names"), self.labels, QWidget(), 1, buttons)
         self.setLayout(column(question, grid, self.problem, last, margin=16, spacing=10))
-        self.setMinimumWidth(620)
+        self.setMinimumWidth(760)
         self.choices.idToggled.connect(lambda: self.use.setEnabled(True))
         self.accepted.connect(self._answer)
         self._relabel(None)

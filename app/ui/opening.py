@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 from PySide6.QtCore import QMimeData
-from PySide6.QtGui import QImage, QPainter
+from PySide6.QtGui import QColorSpace, QImage, QPainter
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFileDialog, QFormLayout, QLineEdit, QWidget
 
 from app.sources.address import is_address
@@ -41,7 +41,7 @@ def receive(state: State, data: QMimeData) -> None:
     # Other text is never named in a message: a clipboard may well hold a password.
     names = names or [bytes(url.toEncoded().data()).decode() for url in urls]
     names = names or [line for line in typed if is_address(line) or os.path.exists(line)]  # noqa: PTH110
-    if len(names) == 1 and (names[0].lower().endswith(".onnx") or os.path.exists(f"{names[0]}/model.safetensors")):  # noqa: PTH110
+    if len(names) == 1 and _is_network(names[0]):
         state.use_network(names[0])
     elif names:
         state.open(names)
@@ -49,9 +49,16 @@ def receive(state: State, data: QMimeData) -> None:
         state.pipeline.fail(InputError("there is no picture, file or stream address to open in that"))
 
 
+def _is_network(name: str) -> bool:
+    inside = ("model.safetensors", "model.onnx", "onnx/model.onnx")
+    return name.lower().endswith((".onnx", ".safetensors")) or any(os.path.exists(f"{name}/{file}") for file in inside)  # noqa: PTH110
+
+
 def _pixels(image: QImage) -> Array:
-    """With transparency on white, as from a file."""
+    """In sRGB and with transparency on white, as from a file."""
     image.setDevicePixelRatio(1)
+    if image.colorSpace().isValid():
+        image.convertToColorSpace(QColorSpace(QColorSpace.NamedColorSpace.SRgb))
     flat = QImage(image.size(), QImage.Format.Format_RGBX8888)
     flat.fill("white")
     with QPainter(flat) as painter:

@@ -2,12 +2,15 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 from PySide6.QtCore import QObject, Qt, QTimer
 
+from app.analyst import Analyst
+from app.child import ChildEnded
 from app.exports import ExportError, profile_record
 from app.exports.destination import exporting
 from app.exports.tables import VERSION, Record, top_record
@@ -16,6 +19,8 @@ from app.ui.window import Window
 from engine.text import printable
 
 _BEAT_MS = 10
+_FROZEN_S, _FROZEN_FRAMES = 1.5, 10
+"""An engine that gives no answer for that long, and for that many of its frame times, counts as frozen."""
 
 
 class Recorder(QObject):
@@ -30,6 +35,9 @@ class Recorder(QObject):
         self._started = self._hopeful = perf_counter()
         self._stall = 0.0
         self._failure: str | None = None
+        self._fault: str | None = None
+        """The first thing that went wrong after the first prediction. The figures then describe no healthy run."""
+        self._answer: tuple[object, float] = None, self._started
         self._state.failed.connect(self._hear)
         window.closing.connect(self._finish)
         self._timer = QTimer(self, interval=_BEAT_MS, timerType=Qt.TimerType.PreciseTimer)
@@ -56,8 +64,10 @@ class Recorder(QObject):
         }
         if loaded and profile:
             record |= profile_record(profile, loaded.outline.name, loaded.outline.device)
-        if result is None:
-            record["error"] = self._problem() or "the window closed before its first prediction"
+        if self._fault:
+            record["error"] = self._fault
+        elif result is None:
+            record["error"] = self._problem() or "the window closed with no prediction on screen"
         return record
 
     def _hear(self, failure: Failure) -> None:
@@ -71,14 +81,51 @@ class Recorder(QObject):
         self._stall, self._beat = max(self._stall, now - (self._beat or now)), now
         if not self._problem():
             self._hopeful = now
+        if first is not None:
+            self._fault = self._fault or self._trouble(now)
         # With a fault in place of a first prediction, the time counts from the fault, so that a script never hangs.
         if self._quit_after is not None and now - (first or self._hopeful) > self._quit_after:
             self._window.close()
 
+    def _trouble(self, now: float) -> str | None:
+        pipeline = self._state.pipeline
+        source, result = pipeline.source, pipeline.result
+        if self._failure and pipeline.loaded is None:
+            return self._failure
+        if source is not None and source.moves and pipeline.problem:
+            return pipeline.problem
+        if result is not self._answer[0] or pipeline.idle:
+            self._answer = result, now
+        return self._frozen() if now - self._answer[1] > self._patience() else None
+
+    def _patience(self) -> float:
+        profile = self._state.profile
+        return max(_FROZEN_S, _FROZEN_FRAMES * profile.total_ms / 1e3 if profile else 0)
+
+    def _frozen(self) -> str:
+        return f"the engine's process gave no answer for {self._patience():.1f} s"
+
+    def _engine_fault(self) -> str | None:
+        """On a still picture, or in the last moments, only asking shows whether the engine lives."""
+        if (loaded := self._state.pipeline.loaded) is None:
+            return None
+        pool = ThreadPoolExecutor(1, "ping")
+        try:
+            pool.submit(loaded.child.call, Analyst.ping).result(self._patience())
+        except TimeoutError:
+            return self._frozen()
+        except ChildEnded as error:
+            return str(error)
+        finally:
+            pool.shutdown(wait=False)
+        return None
+
     def _finish(self) -> None:
         self._timer.stop()
         record = self.record()
-        problem = record.get("error") if self._state.meter.first is None else None
+        if "error" not in record and (fault := self._engine_fault()):
+            record["error"] = fault
+        problem = record.get("error")
         try:
             if self._path is not None:
                 with exporting(self._path, (), self._state.inputs()) as temporary:

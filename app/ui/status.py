@@ -7,6 +7,7 @@ from app.sources.live import Live
 from app.sources.pictures import Pictures
 from app.ui.parts import RIGHT, Text, describe, row, shape_text
 from app.ui.state import State
+from engine.networks import ACTIVATIONS
 from engine.text import printable
 
 _HINT = "Click a class for its heat map, or drag over a region"
@@ -46,9 +47,9 @@ class Status(QStatusBar):
         if change & (Change.NETWORK | Change.TASKS):
             task, loaded = self._state.current_task(), self._state.loaded
             chosen = loaded.setup.preparation.get("preprocess") if loaded else None
-            self.device.say(
-                (f"{chosen} preprocessing · " if chosen else "") + (loaded.outline.device if loaded else "")
-            )
+            reading = ACTIVATIONS.get(loaded.outline.activation or "") if loaded else None
+            parts = f"{chosen} preprocessing" if chosen else None, reading, loaded.outline.device if loaded else None
+            self.device.say(" · ".join(filter(None, parts)))
             self.device.setVisible(task is None)
             self._work.setVisible(task is not None)
             text, done, total = task.progress if task else ("", 0, 1)

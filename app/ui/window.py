@@ -26,7 +26,7 @@ from app.ui.toolbar import Toolbar
 from app.ui.transport import Transport
 from app.ui.view import PictureView
 from engine.errors import GraphError
-from engine.networks import PreprocessingNeeded, SizeNeeded
+from engine.networks import ActivationNeeded, PreprocessingNeeded, SizeNeeded
 from engine.text import printable
 
 _LAYOUT_VERSION = 1
@@ -210,6 +210,8 @@ class Window(QMainWindow):
             networks.ask_preprocessing(self.state, self, failure.setup)
         elif isinstance(failure.error, SizeNeeded) and failure.setup is not None:
             networks.ask_size(self.state, self, failure.setup)
+        elif isinstance(failure.error, ActivationNeeded) and failure.setup is not None:
+            networks.ask_activation(self.state, self, failure.setup, str(failure.error).partition("\n")[0])
         else:
             self.error.tell(failure)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from engine import kinds
 from engine.errors import InputError
 from engine.tensor import Accessor, Array, Layout, Tensor, relaid
 from engine.text import reason
@@ -68,7 +69,8 @@ def open_npy(path: str | Path) -> Array:
     except OSError as error:
         raise InputError(f"{path}: {reason(error)}") from None
     except Exception as error:  # NumPy's header parser raises errors of many types.
-        raise InputError(f"{path}: it is damaged, or not an .npy file of numbers ({reason(error)})") from None
+        cause = kinds.misplaced(path, kinds.NUMPY) or f"it is damaged, or not an .npy file of numbers ({reason(error)})"
+        raise InputError(f"{path}: {cause}") from None
 
 
 def arranged(values: Array, layout: Layout, tensor: Tensor, path: str | Path) -> Array:

@@ -37,7 +37,7 @@ def get_input_accessor(
 def get_output_accessor(source: Accessor | None = None, labels: Labels | None = None, top_n: int = 5) -> Accessor:
     """Counts accuracy if the input accessor `source` walks a validation list; else keeps the best classes."""
     if isinstance(source, ValidationInputAccessor):
-        return ValidationOutputAccessor(source)
+        return ValidationOutputAccessor(source, labels)
     return TopNPredictionsAccessor(labels, top_n)
 
 

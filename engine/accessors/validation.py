@@ -1,47 +1,19 @@
-"""Accuracy over a list of `name label` lines."""
+"""Accuracy over a list of pictures and their classes."""
 
-import re
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from difflib import get_close_matches
 from pathlib import Path
-from typing import NamedTuple
 
 from engine.accessors.inputs import PictureWriter
 from engine.accessors.outputs import best, class_scores
+from engine.accessors.picture_lists import Example, read_list
 from engine.accessors.preprocessors import Preprocessor
-from engine.errors import InputError, OptionError
+from engine.errors import InputError
+from engine.labels import Classes, Labels
 from engine.pictures import load_pictures
 from engine.tensor import Accessor, Array, Tensor
-from engine.text import read_text
-
-# The label is the last field, so a name may hold spaces. Spreadsheets add commas, quotes and ".0".
-_LINE = re.compile(r'(?P<name>.*[^\s,;])[\s,;]+"?(?P<label>[0-9]{1,9})(\.0+)?"?')
-
-
-class Example(NamedTuple):
-    line: int
-    name: str
-    label: int
-
-
-def read_list(file: str | Path, start: int = 0, end: int | None = None) -> list[Example]:
-    """The entries from `start` to `end`, counted from 0, both included. Blank lines are no entries."""
-    examples = []
-    for number, text in enumerate(read_text(file).split("\n"), 1):
-        if line := text.strip().rstrip(",; \t"):
-            match = _LINE.fullmatch(line) if len(line) < 4096 else None
-            if not match:
-                raise InputError(f"{file}, line {number}: expected a file name and a class number, not {line[:80]!r}")
-            name = match["name"]
-            name = name[1:-1].replace('""', '"') if name[0] == name[-1] == '"' else name
-            examples.append(Example(number, name, int(match["label"])))
-    if not examples:
-        raise InputError(f"{file}: the list is empty")
-    last = len(examples) - 1
-    end = last if end is None else end
-    if not 0 <= start <= end <= last:
-        raise OptionError(f"{file}: the range {start},{end} is not within its entries, which run from 0 to {last}")
-    return examples[start : end + 1]
 
 
 class ValidationInputAccessor(Accessor):
@@ -90,12 +62,6 @@ class ValidationInputAccessor(Accessor):
             self._writer.write(picture, tensor)
         return picture is not None
 
-    def check(self, classes: int) -> None:
-        """Refuse a list with a class that the network does not have."""
-        for line, _, label in self.examples:
-            if label >= classes:
-                raise InputError(f"{self.file}, line {line}: class {label} is not from 0 to {classes - 1}")
-
     def _path(self, name: str) -> Path:
         path = self.folder / name
         # A list made on Windows.
@@ -103,25 +69,111 @@ class ValidationInputAccessor(Accessor):
 
 
 class ValidationOutputAccessor(Accessor):
-    """Counts how often the label of `source`'s current picture is the best class, and among the best five."""
+    """Counts how often the class of `source`'s current picture is the best, and among the best five.
 
-    def __init__(self, source: ValidationInputAccessor) -> None:
+    `labels` names the classes, for a list that has names. `offset` is added to each class number of the list. Left
+    out, it is 0, or 1 where the network has a background class at 0 and the list evidently does not count it.
+    """
+
+    def __init__(
+        self, source: ValidationInputAccessor, labels: Labels | None = None, offset: int | None = None
+    ) -> None:
         self.source = source
+        self._labels, self._given_offset = labels, offset
+        self._indices: dict[int | str, int] = {}
+        self._offsets = [offset or 0]
+        """Those that are tried. The first is the plain reading."""
+        self._background = False
         self.reset()
 
     def reset(self) -> None:
-        self.images = self.top1 = self.top5 = 0
+        self.images = 0
+        self._top5: Counter[int] = Counter()
+        self._hits: dict[int, list[int]] = defaultdict(list)
+        """For each offset, the class of each picture whose best class it explains."""
+
+    @property
+    def offset(self) -> int:
+        """What was added to the list's class numbers."""
+        if self._background and self._offsets[0] == 0 and 1 in self._offsets and self._explains(1):
+            return 1
+        return self._offsets[0]
+
+    @property
+    def top1(self) -> int:
+        return len(self._hits[self.offset])
+
+    @property
+    def top5(self) -> int:
+        return self._top5[self.offset]
+
+    @property
+    def shift(self) -> tuple[int, int] | None:
+        """Another offset that would explain the results, and its top-1 count. The counts then mean nothing."""
+        others = [offset for offset in self._offsets if offset != self.offset and self._explains(offset)]
+        return (others[0], len(self._hits[others[0]])) if others and self.offset == self._offsets[0] else None
+
+    def prepare(self, classes: Classes) -> None:
+        """Find each of the list's classes among the network's. One that it does not have is an `InputError`."""
+        examples, count = self.source.examples, len(classes.names)
+        numbers = {example.label for example in examples if isinstance(example.label, int)}
+        # A list that mixes names and numbers, or has numbers past the last class, may mean classes named "7" or "30".
+        mixed = any(isinstance(example.label, str) for example in examples)
+        named = classes.names != [str(index) for index in range(count)]
+        as_names = named and (mixed or max(numbers) >= count) and all(classes.find(str(n)) for n in numbers)
+        self._indices = {}
+        for line, _, label in examples:
+            if label not in self._indices:
+                by_name = isinstance(label, str) or as_names
+                self._indices[label] = self._find(classes, str(label), line) if by_name else int(label)
+        self._offsets, self._background = [0], classes.has_background
+        if mixed or as_names:
+            self._require_classes(count, "")
+        elif self._given_offset is not None:
+            self._offsets = [self._given_offset]
+            self._require_classes(count, "")
+        else:
+            from_one = min(numbers) >= 1 and max(numbers) == count
+            self._require_classes(
+                count, ": the list seems to count from 1, so give --label-offset -1" if from_one else ""
+            )
+            self._offsets += [by for by in (1, -1) if min(numbers) + by >= 0 and max(numbers) + by < count]
+            if count == 1001 and min(numbers) == 0 and 1 in self._offsets:  # No photo is of the background.
+                self._offsets = [1, 0]
 
     def count(self, classes: Sequence[int]) -> None:
         """Score the best classes for the current picture, best first."""
-        label = self.source.current.label
+        label = self._indices[self.source.current.label]
         self.images += 1
-        self.top1 += label in classes[:1]
-        self.top5 += label in classes[:5]
+        for offset in self._offsets:
+            if label + offset in classes[:1]:
+                self._hits[offset].append(label)
+            self._top5[offset] += label + offset in classes[:5]
 
     def access(self, tensor: Tensor) -> bool:
         scores = class_scores(tensor)[0]
         if not self.images:
-            self.source.check(len(scores))
+            self.prepare(Classes.of(self._labels, len(scores)))
         self.count([index for index, score in best(scores, 5) if score == score])
         return True
+
+    def _explains(self, offset: int) -> bool:
+        """Whether it gets far more right than the plain reading, and not by one class's bias alone."""
+        hits, plain = self._hits[offset], self._hits[self._offsets[0]]
+        varied = len(set(hits)) > 1 or (self._background and offset == 1)
+        return varied and len(hits) > 2 * len(plain) and 4 * len(hits) >= self.images
+
+    def _find(self, classes: Classes, word: str, line: int) -> int:
+        found = classes.find(word)
+        if len(found) == 1:
+            return found[0]
+        where = f"{self.source.file}, line {line}"
+        if found:
+            raise InputError(f"{where}: {word!r} may be class {' or '.join(map(str, found))}: write its number")
+        close = "".join(f" Is it {name!r}?" for name in get_close_matches(word, classes.names, 1))
+        raise InputError(f"{where}: the network has no class {word[:80]!r}.{close} --labels names its classes")
+
+    def _require_classes(self, count: int, advice: str) -> None:
+        for line, _, label in self.source.examples:
+            if not 0 <= (index := self._indices[label] + self._offsets[0]) < count:
+                raise InputError(f"{self.source.file}, line {line}: class {index} is not from 0 to {count - 1}{advice}")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from engine import kinds
 from engine.accessors.base import open_npy, stamp
 from engine.accessors.inputs import NumPyBinLoader
 from engine.errors import InputError
@@ -67,7 +68,8 @@ class SafetensorsAccessor(WeightsAccessor):
         try:
             return safe_open(self.path, "numpy")
         except (SafetensorError, OSError) as error:
-            raise InputError(f"{self.path}: it is damaged, or not a safetensors file ({reason(error)})") from None
+            damaged = f"it is damaged, or not a safetensors file ({reason(error)})"
+            raise InputError(f"{self.path}: {kinds.misplaced(self.path, kinds.SAFETENSORS) or damaged}") from None
 
 
 class NumPyFolderAccessor(WeightsAccessor):

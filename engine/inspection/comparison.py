@@ -30,6 +30,7 @@ class Side:
     """Empty for a network that is no classifier."""
     profile: RunProfile
     meaningless: bool
+    activation: str | None
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ def compare(
     first: Network, second: Network, sample: Sample, *, runs: int = 10, progress: Progress = quiet
 ) -> Comparison:
     """Run the sample `runs` times on each network, in turns so that both meet the same load."""
+    if isinstance(sample, Mapping) and first.model.batch > 1:
+        sample = {name: x[:1] for name, x in sample.items()}
     rounds = []
     for done in range(WARM_UP + runs):
         progress("Timing both set-ups", done, WARM_UP + runs)
@@ -66,7 +69,9 @@ def compare(
     sides = []
     for network, results in zip((first, second), zip(*rounds[WARM_UP:], strict=True), strict=True):
         median = RunProfile.percentile([profile for _, profile in results])
-        sides.append(Side(network.name, network.device, results[-1][0], median, network.meaningless))
+        sides.append(
+            Side(network.name, network.device, results[-1][0], median, network.meaningless, network.activation)
+        )
     if _wiring(first.graph) != _wiring(second.graph):
         return Comparison(sides[0], sides[1], [])
 

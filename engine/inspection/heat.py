@@ -24,6 +24,8 @@ class GradCam:
     def __init__(self, graph: Graph, features: str | None, logits: str) -> None:
         if features is None:
             raise GraphError(f"{graph.name} has no feature map to draw a heat map on")
+        if graph[features].spec.shape[0] > 1:
+            raise GraphError(f"no heat map for {graph.name}: export it with a batch of 1, or an open one")
         self._head: list[Rule] = []
         node = graph[logits]
         while node.name != features:
@@ -40,7 +42,10 @@ class GradCam:
             x, backward = rule(x)
             backwards.append(backward)
         gradient = np.zeros_like(x)
-        gradient.flat[index] = 1
+        if gradient.size == 1:  # One logit speaks for the second of two classes, and against the first.
+            gradient.flat[0] = 1 if index else -1
+        else:
+            gradient.flat[index] = 1
         for backward in reversed(backwards):
             gradient = backward(gradient)
         return gradient

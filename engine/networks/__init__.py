@@ -16,12 +16,13 @@ from engine.networks.hub import DownloadError
 from engine.networks.model import Model
 from engine.networks.network import Network, Result
 from engine.networks.preprocessing import PRESETS, InputSize, Overrides, PreprocessingNeeded, SizeNeeded
+from engine.networks.scores import ACTIVATIONS, ActivationNeeded
 from engine.networks.timm import download, is_downloaded
 from engine.options import Options, Progress, quiet
 
 __all__ = [
-    "BUILT_IN", "DEFAULT", "PRESETS", "DownloadError", "Model", "Network", "PreprocessingNeeded", "Result",
-    "SizeNeeded", "describe", "download", "is_downloaded", "load",
+    "ACTIVATIONS", "BUILT_IN", "DEFAULT", "PRESETS", "ActivationNeeded", "DownloadError", "Model", "Network",
+    "PreprocessingNeeded", "Result", "SizeNeeded", "describe", "download", "is_downloaded", "load",
 ]  # fmt: skip
 
 
@@ -42,6 +43,7 @@ def load(
     std: Channels | None = None,
     bgr: bool | None = None,
     crop: float | None = None,
+    activation: str | None = None,
     dummies: Iterable[str] = (),
     taps: Iterable[str] = (),
     progress: Progress = quiet,
@@ -54,7 +56,7 @@ def load(
     options = Options(target, device, threads, fast_math, enable_tuner, tuner_file)
     model = describe(
         network, labels=labels, data=data, input_size=input_size, dummies=dummies, progress=progress,
-        preprocess=preprocess, mean=mean, std=std, bgr=bgr, crop=crop,
+        preprocess=preprocess, mean=mean, std=std, bgr=bgr, crop=crop, activation=activation,
     )  # fmt: skip
     return Network(model, options, taps=[taps] if isinstance(taps, str) else taps, progress=progress)
 
@@ -70,20 +72,25 @@ def describe(
     std: Channels | None = None,
     bgr: bool | None = None,
     crop: float | None = None,
+    activation: str | None = None,
     dummies: Iterable[str] = (),
     progress: Progress = quiet,
 ) -> Model:
     """The first half of `load`: the graph and its labels, with nothing compiled."""
     name, path = os.fspath(network), Path(os.path.expanduser(network))  # noqa: PTH111 - never raises
     overrides = Overrides(preprocess, mean, std, bgr, crop)
+    if activation not in (None, *ACTIVATIONS):
+        raise OptionError(f"unknown activation {activation!r}: choose one of {', '.join(ACTIVATIONS)}")
     # A folder that happens to share a built-in name does not hide it; `./resnet18` is the folder.
     local = not (isinstance(network, str) and name in BUILT_IN) and name != "" and os.path.exists(path)  # noqa: PTH110
     if local and data is not None:
         raise OptionError(f"{name} has its own weights: --data goes with a built-in name or timm/NAME")
+    if local and path.is_dir():
+        path = _onnx_file_in(path) or path
     if local and not path.is_dir() and path.suffix.lower() != ".safetensors":
         from engine.networks.imported import onnx_model
 
-        model = onnx_model(path, labels, input_size, overrides)
+        model = onnx_model(path, labels, input_size, overrides, activation)
     else:
         if local:
             config, weights = timm.from_folder(path if path.is_dir() else path.parent)
@@ -95,6 +102,17 @@ def describe(
             config, weights = timm.from_data(name, Path(data))
         else:
             config, weights = timm.from_hub(name, progress)
-        model = timm.timm_model(name, config, weights, labels, input_size, overrides)
+        model = timm.timm_model(name, config, weights, labels, input_size, overrides, activation)
     patterns = [dummies] if isinstance(dummies, str) else list(dummies)
     return replace(model, graph=model.graph.with_dummies(patterns)) if patterns else model
+
+
+def _onnx_file_in(folder: Path) -> Path | None:
+    """The folder's ONNX file, unless it has none or is a checkpoint that is read directly."""
+    found = sorted([*folder.glob("[!.]*.onnx")] or folder.glob("onnx/[!.]*.onnx"))
+    if not found or timm.is_checkpoint(folder):
+        return None
+    found = [file for file in found if file.name == "model.onnx"] or found
+    if len(found) > 1:
+        raise OptionError(f"{folder} holds {len(found)} ONNX files: name the one to use, such as {found[0]}")
+    return found[0]

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from engine.errors import EngineError
 from engine.graph import Graph
+from engine.labels import Classes
 from engine.nodes import Framing, Mean, Pooling
 from engine.tensor import Array, Spec
 
@@ -18,21 +20,38 @@ class Model:
     inputs: Mapping[str, Spec]
     """What `run` takes."""
     outputs: tuple[str, ...]
-    """What `run` returns."""
+    """The graph's outputs that `run` reads."""
     input_name: str
     """The tensor that the network sees."""
     logits_name: str
     probabilities_name: str | None = None
     """None for a network that is no classifier."""
     features: str | None = None
-    labels: list[str] = field(default_factory=list)
+    classes: Classes = field(default_factory=lambda: Classes([], []))
+    activation: str | None = None
+    """What turns the output into probabilities: one of `ACTIVATIONS`."""
     framing: Framing | None = None
     """None for a graph that does not start from a picture; `refusal` then says why."""
     refusal: EngineError | None = None
     adapt: Callable[[Array], Array] | None = None
     """From what `run` takes to the tensor `input_name`, where they differ."""
-    open_batch: bool = False
-    """Whether the first axis of every input and output is a batch of any length, whose members do not mix."""
+    declared: Callable[[Mapping[str, Array]], list[Any]] | None = None
+    """From `outputs` by name to what `run` returns, where they differ."""
+    batch: int = 1
+    """How many pictures a classifier's graph takes at once. One picture is repeated to fill it."""
+    open_batches: frozenset[str] = frozenset()
+    """The inputs whose first side may have any length."""
+    for_batch: Callable[[Mapping[str, int]], "Model"] | None = None
+    """The file's own graph, with no picture or scores added, for those lengths of its open batches."""
+
+    @property
+    def labels(self) -> list[str]:
+        return self.classes.names
+
+    def member(self, name: str) -> Spec:
+        """An input, for one picture of a fixed batch."""
+        spec = self.inputs[name]
+        return Spec((1, *spec.shape[1:]), spec.dtype) if self.batch > 1 else spec
 
 
 def last_feature_map(graph: Graph, logits: str) -> str | None:

@@ -1,7 +1,7 @@
 """A network that is ready to run on a device."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -10,14 +10,18 @@ import numpy as np
 
 from engine.accessors.inputs import ArrayAccessor
 from engine.accessors.outputs import Prediction, TopNPredictionsAccessor
-from engine.errors import EngineError, InputError
+from engine.errors import EngineError, GraphError, InputError, TargetError
 from engine.graph import Graph
 from engine.networks.model import Model
+from engine.nodes import Dummy
 from engine.options import Options, Progress, quiet
 from engine.pictures import load_picture
 from engine.profile import RunProfile
 from engine.session import Session
 from engine.tensor import PICTURE, Array, Box, Tensor
+
+_BATCHES_KEPT = 2
+"""Enough for a data set's full batches and its last one."""
 
 
 @dataclass(eq=False)
@@ -46,6 +50,8 @@ class Network:
         self.model = model
         self.name, self.labels, self.framing = model.name, model.labels, model.framing
         self.input_name, self.logits_name, self.features = model.input_name, model.logits_name, model.features
+        self.activation = model.activation
+        """What was applied to the output to get probabilities: "softmax", "sigmoid" or "none"."""
         self.graph = Graph(model.graph.name, model.graph)
         self.meaningless = self.graph.meaningless
         self._frame = ArrayAccessor()
@@ -58,17 +64,26 @@ class Network:
         self.session = Session(self.graph, options, taps=kept, progress=progress)
         self.device = self.session.device
         self._box = (0, 0), Box(0, 0, 0, 0)
+        self._batched: dict[object, Network] = {}
 
     def run(self, *inputs: Array | Mapping[str, Array]) -> Any:
         """Preprocessed float32 NCHW in, (1, classes) out, before softmax.
 
         An ONNX file takes and returns what it declares: several inputs in order or by name, and a list for
-        several outputs. An open batch runs one member at a time. The last run's times are in `session.profile`.
+        several outputs. An open batch is compiled for each length that it meets. The last run's times are in
+        `session.profile`.
         """
-        outputs = self.model.outputs
-        runs = [self.session.compute(self.feeds(part), outputs) for part in self._members(self._named(inputs))]
-        results = [np.concatenate([run[name] for run in runs]) if runs[1:] else runs[0][name] for name in outputs]
-        return results[0] if len(outputs) == 1 else results
+        model, named = self.model, self._named(inputs)
+        lengths = {n: len(x) for n, x in named.items() if n in model.open_batches and np.ndim(x) and len(x) > 1}
+        if lengths or (model.batch > 1 and model.framing is not None):
+            with self.session.turn():
+                batched = self._for_batch(lengths)
+                results = batched.run(named)
+                self.session.profile = batched.session.profile
+                return results
+        found = self.session.compute(dict(named) if model.batch > 1 else self.feeds(named), model.outputs)
+        results = model.declared(found) if model.declared else list(found.values())
+        return results[0] if len(results) == 1 else results
 
     def classify(self, picture: str | Path | Array, read: Iterable[str] = ()) -> Result:
         """A picture file, or an RGB uint8 array of shape (height, width, 3) and any size."""
@@ -101,6 +116,8 @@ class Network:
     def close(self) -> None:
         """Stop the workers and free the memory."""
         self.session.close()
+        while self._batched:
+            self._batched.popitem()[1].close()
 
     def __enter__(self) -> Self:
         return self
@@ -122,20 +139,34 @@ class Network:
             raise InputError(f"{self.name} takes {', '.join(f'{n} ({spec})' for n, spec in model.inputs.items())}")
         return named
 
-    def _members(self, named: Mapping[str, Array]) -> list[Mapping[str, Array]]:
-        """An open batch in ones. Anything else stays whole, to be run or refused."""
-        lengths = {len(x) if isinstance(x, np.ndarray) and x.ndim else 0 for x in named.values()}
-        if not self.model.open_batch or len(lengths) != 1 or (length := lengths.pop()) < 2:
-            return [named]
-        return [{name: x[i : i + 1] for name, x in named.items()} for i in range(length)]
+    def _for_batch(self, lengths: Mapping[str, int]) -> "Network":
+        """A batch is compiled whole, since a graph may mix its members."""
+        assert self.model.for_batch is not None
+        self.session.require_open()
+        key = tuple(sorted(lengths.items()))
+        if (network := self._batched.pop(key, None)) is None:
+            try:
+                model = self.model.for_batch(lengths)
+                dummies = [n.name for n in self.graph if isinstance(n.op, Dummy) and n.name in model.graph]
+                network = Network(replace(model, graph=model.graph.with_dummies(dummies)), self.session.options)
+            except (GraphError, TargetError) as error:
+                raise type(error)(
+                    f"for a batch of {max(lengths.values(), default=self.model.batch)}: {error}"
+                ) from None
+            if len(self._batched) == _BATCHES_KEPT:
+                self._batched.pop(next(iter(self._batched))).close()
+        self._batched[key] = network
+        return network
 
     def feeds(self, named: Mapping[str, Array]) -> dict[str, Array]:
-        """What a session of this graph computes from, for inputs as `run` takes them."""
+        """What a session of this graph computes from, for inputs as `run` takes them, or one of a fixed batch."""
         model = self.model
-        if model.framing is None:
+        if model.framing is None and model.batch == 1:
             return dict(named)
         ((name, x),) = named.items()
-        model.inputs[name].check(x, name)
+        model.member(name).check(x, name)
+        if model.framing is None:
+            return {name: x.repeat(model.batch, 0)}
         return {model.input_name: model.adapt(x) if model.adapt else x}
 
     def _result(self, crop: Box, read: Iterable[str]) -> Result:
@@ -144,6 +175,8 @@ class Network:
             raise InputError(f"{self.name} gave scores that are not numbers: its input or weights hold NaN or infinity")
         assert session.profile is not None
         tensors = {name: session.read(name) for name in read}
+        if (batch := self.model.batch) > 1:
+            tensors = {name: x[:1] if x.shape[:1] == (batch,) else x for name, x in tensors.items()}
         return Result(top, session.profile, self._top.scores[0], crop, self.meaningless, tensors)
 
     def _refusal(self) -> EngineError:

@@ -2,16 +2,18 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from engine.accessors.weights import WeightsAccessor, get_weights_accessor
 from engine.errors import EngineError, GraphError, InputError, OptionError
-from engine.labels import Labels, class_names
+from engine.labels import Labels
 from engine.networks import hub, mobile, resnet
 from engine.networks.catalogue import BUILT_IN, repository_of
+from engine.networks.config import Config
 from engine.networks.model import Model, last_feature_map
-from engine.networks.preprocessing import PRESETS, Config, InputSize, Overrides, PreprocessingNeeded, sides
-from engine.nodes import Softmax
+from engine.networks.preprocessing import PRESETS, InputSize, Overrides, PreprocessingNeeded, sides
+from engine.networks.scores import append_scores, choose_activation
 from engine.options import Progress, quiet
 from engine.stream import Stream
 
@@ -67,6 +69,13 @@ def from_hub(network: str, progress: Progress) -> tuple[Config, WeightsAccessor]
     return from_folder(download(network, progress))
 
 
+def is_checkpoint(folder: Path) -> bool:
+    """Whether it holds weights of a built-in family."""
+    with suppress(EngineError):
+        return bool(from_folder(folder))
+    return False
+
+
 def from_folder(folder: Path) -> tuple[Config, WeightsAccessor]:
     config = Config.within(folder)
     if config is None:
@@ -84,11 +93,11 @@ def from_data(network: str, data: Path) -> tuple[Config, WeightsAccessor]:
     config = Config.within(data if data.is_dir() else data.parent) or Config()
     if config.architecture and config.architecture.partition(".")[0] != name:
         raise InputError(f"{data} holds weights for {config.architecture}, not {name}: give it as --network instead")
-    defaults = Config(name)
+    defaults = Config(architecture=name)
     if folder := hub.present(repository_of(network)):
-        defaults = Config.within(folder) or defaults
+        defaults = replace(Config.within(folder) or defaults, classes=None)  # These weights may be fine-tuned.
     elif (entry := BUILT_IN.get(name)) and entry.repository == repository_of(network):
-        defaults = Config(name, (224, 224), PRESETS["imagenet"]._replace(crop=entry.crop))
+        defaults = replace(defaults, size=(224, 224), preprocessing=PRESETS["imagenet"]._replace(crop=entry.crop))
     return config.filled(defaults), weights
 
 
@@ -99,10 +108,11 @@ def timm_model(
     labels: Labels | None,
     input_size: InputSize | None,
     overrides: Overrides,
+    activation: str | None,
 ) -> Model:
     architecture = _architecture(config.architecture, config.changes, name)
     preprocessing = overrides.apply(config.preprocessing)
-    if preprocessing is None:
+    if not preprocessing.normalises:
         raise PreprocessingNeeded(
             f"{name}: no config.json states its mean and std: give --preprocess imagenet, or another"
         )
@@ -114,7 +124,9 @@ def timm_model(
         architecture.build(s, classes)
     except (GraphError, InputError) as error:
         raise GraphError(f"cannot build {config.architecture}: {error}") from None
-    s.add(Softmax(), "softmax").stage("head").output("probabilities")
+    activation = activation or choose_activation(s.graph, s.graph[s.tail], 1, config.problem_type)
+    s.tail, _ = append_scores(s.graph, s.graph[s.tail], 1, activation, {})
+    s.stage("head").output("probabilities")
     used = {f"{node.name}.{role}" for node in s.graph for role in node.weights}
     # A deeper network, or one with attention, has every weight of the plain one and would run wrongly.
     if surplus := sorted(n for n in weights.names if n not in used and n.endswith((".weight", ".bias"))):
@@ -128,7 +140,8 @@ def timm_model(
         logits_name=logits,
         probabilities_name="probabilities",
         features=last_feature_map(s.graph, logits),
-        labels=class_names(config.labels_for(classes) if labels is None else labels, classes),
+        classes=config.named_classes(labels, classes),
+        activation=activation,
         framing=framing,
     )
 

@@ -17,7 +17,8 @@ class Framing:
     """The part of a picture that a network sees, and how it is resampled.
 
     As in timm: the picture is scaled until it covers `int(side / fraction)`, and its centre is cut out.
-    `squash` scales each side on its own instead.
+    `squash` scales each side on its own instead. With `round_down`, a crop that cannot be centred exactly lies up
+    and to the left, as in transformers.
     """
 
     height: int
@@ -25,6 +26,7 @@ class Framing:
     fraction: float = 1.0
     policy: str = "bicubic"
     squash: bool = False
+    round_down: bool = False
 
     def scaled(self, height: int, width: int) -> tuple[int, int]:
         """The size of the whole picture once it is scaled."""
@@ -38,6 +40,8 @@ class Framing:
     def corner(self, height: int, width: int) -> tuple[int, int]:
         """The crop's top and left in the scaled picture."""
         rows, columns = self.scaled(height, width)
+        if self.round_down:
+            return (rows - self.height) // 2, (columns - self.width) // 2
         return round((rows - self.height) / 2), round((columns - self.width) / 2)
 
     def box(self, height: int, width: int) -> Box:

@@ -1,3 +1,5 @@
+import csv
+import io
 import json
 
 import pytest
@@ -22,6 +24,11 @@ def numbered(form, first=0):
     return "".join(form.format(number, name) + "\n" for number, name in enumerate(NAMES, first))
 
 
+def table(rows, **form):
+    csv.writer(text := io.StringIO(), **form).writerows(rows)
+    return text.getvalue()
+
+
 FORMS = {
     "plain": LINES,
     "no last line end": LINES.rstrip(),
@@ -37,6 +44,22 @@ FORMS = {
     "keras": json.dumps({number: ["n01440764", name] for number, name in enumerate(NAMES)}, indent=1),
     "config": json.dumps({"model_type": "x", "id2label": dict(enumerate(NAMES))}),
     "python dict": repr(dict(enumerate(NAMES))),
+    "python list": repr(NAMES),
+    "name, number": table((NAMES[i], i) for i in (2, 0, 3, 1)),
+    "name; number from one": table(((NAMES[i], i + 1.0) for i in (2, 0, 3, 1)), delimiter=";"),
+    "name and number": "".join(f"{NAMES[i]} {i}\n" for i in (2, 0, 3, 1)),
+    "number, name unquoted": numbered("{},{}"),
+    "all quoted": table(enumerate(NAMES), quoting=csv.QUOTE_ALL),
+    "quoted with trailing commas": numbered('"{1}",,'),
+    "trailing commas": numbered("{1},"),
+    "heading": table([["Class name"], *zip(NAMES)]),
+    "headings": table([("label", "id"), *((NAMES[i], i) for i in (3, 2, 1, 0))]),
+    "headings in German, below a title": "sep=;\nKlassen;\n;\nNummer;Bezeichnung\n" + numbered("{};{}"),
+    "more columns": table([("count", "name", "index", "note"), *((7, NAMES[i], i, "x") for i in (1, 0, 3, 2))]),
+    "pandas": table([("", "name", "id"), *((row, NAMES[i], i) for row, i in enumerate((1, 0, 3, 2)))]),
+    "pandas series": table([("", 0), *enumerate(NAMES)]),
+    "synset column": table([("wnid", "name"), *(("n01440764", name) for name in NAMES)]),
+    "one row": table([NAMES]),
 }
 
 
@@ -56,6 +79,11 @@ def test_names_that_only_look_numbered_stay_whole(names):
     [
         ("a\nb\nc\n", "3 labels, but the network has 4 classes"),
         ("", "0 labels"),
+        ("label\na\nb\nc\n", "line 1: 'label' looks like a heading"),
+        ("a,0\nb,1\nc,2\nd,4\n", "no label for class 3"),
+        ("a,0\nb,1\nc,1\nd,2\n", "several labels for class 1"),
+        ("a,0\nb,1\nc\nd,3\n", "line 3: it lacks the class number"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "it is a picture"),
         ("a\n\nc\nd\n", "line 2: the label is empty"),
         ('["a",\n"b",]', "line 2: it is not valid JSON"),
         ('{"0": "a", "1": "b", "2": "c", "4": "d"}', "no label for class 3"),

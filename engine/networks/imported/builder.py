@@ -73,8 +73,6 @@ class Builder:
         """For each result of a LogSoftmax, its input and axis."""
         self.unexpanded: dict[str, Value] = {}
         """For each result of an Expand, its input."""
-        self.mixes_batch = False
-        """Whether a sum or a softmax runs along the first axis, which a batch of one would hide."""
         self._made: dict[tuple[Op, tuple[str, ...]], Node] = {}
 
     def unused(self, stem: str) -> str:

@@ -1,7 +1,8 @@
-"""Making a classifier of a file's graph: a picture goes in at the front, and probabilities come out at the end."""
+"""Making a classifier of a file's graph: finding its scores, and putting a picture in at the front."""
 
+import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,17 +11,16 @@ from engine.errors import InputError
 from engine.graph import Graph, Node
 from engine.networks.imported.builder import TO_NCHW, TO_NHWC, pruned
 from engine.networks.preprocessing import Preprocessing
+from engine.networks.scores import are_probabilities
 from engine.stream import Stream
-from engine.tensor import F32, Array, Layout, Shape
+from engine.tensor import F32, Array, DataType, Layout, Shape
 
-OWN_NAMES = ("picture", "crop", "resize", "normalize", "preprocess.profile")
+OWN_NAMES = ("picture", "crop", "resize", "normalize", "repeat", "preprocess.profile")
 """Of the nodes before the file's own."""
 
 MOST_CLASSES = 1_000_000
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_SAME_VALUES = nodes.Identity | nodes.Reshape | nodes.Quantize | nodes.Dequantize
-_MIXES = ("add", "average", "clip", "linear", "max")
 
 
 def picture_shape(graph: Graph) -> Shape:
@@ -31,52 +31,38 @@ def picture_shape(graph: Graph) -> Shape:
         shape = tuple(shape[axis] for axis in TO_NCHW)
     if len(inputs) != 1 or len(shape) != 4 or shape[1] not in (1, 3):
         raise _no_classifier(graph, f"it takes {_listed(inputs)}, not one picture")
-    if shape[0] != 1:
-        raise InputError(f"{graph.name} takes {shape[0]} pictures at once: export it with a batch of 1, or an open one")
     return shape
 
 
-def scores_of(graph: Graph) -> Node:
+def scores_of(graph: Graph, batch: int) -> Node:
     """The output that has a score for each class. A graph with none is an `InputError`."""
-    found = [node for node in graph.outputs if 1 < node.spec.size == max(node.spec.shape) <= MOST_CLASSES]
-    found = [node for node in found if len(node.spec.shape) == 1 or node.spec.shape[0] == 1]
+    vectors = [node for node in graph.outputs if _is_vector(node.spec.shape, batch)]
+    # One score may stand for two classes, but beside several it is something else, such as a confidence.
+    found = [node for node in vectors if node.spec.size > batch] or vectors
     if not found:
         raise _no_classifier(graph, f"it gives {_listed(graph.outputs)}, not a score for each class")
     named = [node for node in found if re.search("logit|prob|pred|class|score", node.name, re.IGNORECASE)]
-    for chosen in (found, [node for node in found if _normalised(graph, node)], named):
+    for chosen in (found, [node for node in found if found[1:] and are_probabilities(graph, node)], named):
         if len(chosen) == 1:
             return chosen[0]
     raise _no_classifier(graph, f"any of {_listed(found)} might hold the classes' scores: name that output `logits`")
 
 
-def with_probabilities(graph: Graph, scores: Node, logits_of: Mapping[str, tuple[Node, int]]) -> tuple[str, str]:
-    """Appends an output to which softmax has been applied exactly once. Returns its name and that of the logits."""
-    s = Stream()
-    s.graph, last = graph, _source(graph, scores)
-    s.tail = logits = logits_of.get(last.name, (last,))[0].name
-    normalised = logits == last.name and _normalised(graph, scores)
-    if normalised and (isinstance(last.op, nodes.Softmax) or last.op == nodes.Activation("sigmoid")):
-        logits = last.inputs[0]
-
-    def append(op: nodes.Op, name: str) -> None:
-        while name in graph:
-            name += "_"
-        s.add(op, name)
-
-    if s.shape != (1, scores.spec.size):
-        append(nodes.Reshape((1, scores.spec.size)), "scores")
-    if not normalised:
-        append(nodes.Softmax(), "softmax")
-    append(nodes.Profile("network"), "network.profile")
-    append(nodes.Output(), "probabilities")
-    return s.tail, logits
+def fits(preprocessing: Preprocessing, dtype: DataType) -> bool:
+    """Whether an integer type holds every level, so prepared, and tells it from the next."""
+    normalize, limits = preprocessing.stage(1, 1)[1], np.iinfo(dtype.numpy)
+    ends = (np.array([[0], [255]]) - normalize.mean) * normalize.scale
+    return bool(min(normalize.scale) > 0.99 and ends.min() > limits.min - 1 and ends.max() < limits.max + 1)
 
 
 def with_picture(graph: Graph, preprocessing: Preprocessing) -> tuple[Graph, nodes.Framing, Callable[[Array], Array]]:
     """The graph starting from a picture, and what turns the file's input into the tensor `normalize`."""
-    (given,), (_, channels, height, width) = graph.inputs, picture_shape(graph)
+    (given,), (batch, channels, height, width) = graph.inputs, picture_shape(graph)
     framing, normalize = preprocessing.stage(height, width)
-    s = Stream(graph.name).picture(framing, normalize).stage("preprocess")
+    s = Stream(graph.name).picture(framing, normalize)
+    if batch > 1:  # The picture fills a fixed batch.
+        s.add(nodes.Concatenate(0), "repeat", *[s.branch()] * (batch - 1))
+    s.stage("preprocess")
     if channels == 1:
         luma = _LUMA[:: -1 if normalize.bgr else 1]
         s.add(nodes.Convolution(1), f"{given.name}.to_grey", weight=luma.reshape(1, 3, 1, 1))
@@ -101,32 +87,13 @@ def _channels_last(node: Node) -> bool:
     return isinstance(node.op, nodes.Input) and node.op.layout is Layout.NHWC
 
 
-def _source(graph: Graph, node: Node) -> Node:
-    """The last node before an output that does more than rename, reshape or round."""
-    found = node
-    while isinstance(node.op, _SAME_VALUES):
-        node = graph[node.inputs[0]]
-        found = node if node.spec.dtype == F32 else found
-    return found
-
-
-def _normalised(graph: Graph, scores: Node) -> bool:
-    """Whether they are probabilities: a softmax, an average of several, or a sigmoid for each class."""
-    if _source(graph, scores).op == nodes.Activation("sigmoid"):
-        return True
-    pending, seen = [scores.name], set()
-    while pending:
-        op = (node := graph[pending.pop()]).op
-        if node.name in seen or (isinstance(op, nodes.Softmax) and node.spec.shape[op.axis] >= scores.spec.size):
-            continue
-        mixes = isinstance(op, nodes.Activation | nodes.Eltwise | nodes.Pooling) and op.kind in _MIXES
-        if not mixes and not isinstance(
-            op, _SAME_VALUES | nodes.Permute | nodes.Slice | nodes.Mean | nodes.Concatenate
-        ):
-            return False
-        seen.add(node.name)
-        pending += node.inputs
-    return True
+def _is_vector(shape: Shape, batch: int) -> bool:
+    """Whether each picture has at most one axis of values."""
+    if shape[:1] == (batch,):
+        shape = shape[1:]
+    elif batch > 1 or len(shape) > 1:
+        return False
+    return math.prod(shape) == max(shape, default=1) <= MOST_CLASSES
 
 
 def _listed(tensors: list[Node]) -> str:

@@ -11,6 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto, helper, numpy_helper
 
+from engine import kinds
 from engine.accessors.base import stamp
 from engine.errors import InputError
 from engine.networks.imported.constants import Constant
@@ -46,11 +47,17 @@ class OnnxFile:
             raise self._not_onnx()
         if graph.sparse_initializer:
             raise InputError(f"{path}: sparse weights are not supported: export it with dense ones")
-        self.constants = {
-            tensor.name: self.constant(tensor, span) for tensor, span in zip(graph.initializer, spans, strict=True)
-        }
+        self.texts = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == TensorProto.STRING}
+        stored = zip(graph.initializer, spans, strict=True)
+        self.constants = {t.name: self.constant(t, span) for t, span in stored if t.name not in self.texts}
+        self.metadata = {entry.key: entry.value for entry in self.model.metadata_props}
         self.opset: int = versions[0] if versions else OLDEST_OPSET
         self._modernise()
+
+    @property
+    def initialised(self) -> set[str]:
+        """The tensors that have their values in the file. Old files list them among their inputs too."""
+        return {*self.constants, *self.texts}
 
     def constant(self, tensor: TensorProto, span: range | None = None) -> Constant:
         """A tensor whose bytes are in the message, in a file beside this one, or at `span` in this one."""
@@ -124,18 +131,16 @@ class OnnxFile:
         except Exception as error:  # Its C++ errors share no base.
             what = f"opset {self.opset} cannot be updated" if self.opset < OLDEST_OPSET else "its functions are damaged"
             raise InputError(f"{self.path}: {what}: export it again ({reason(error)})") from None
-        added = [tensor for tensor in self.model.graph.initializer if tensor.name not in self.constants]
+        added = [tensor for tensor in self.model.graph.initializer if tensor.name not in self.initialised]
         self.constants |= {tensor.name: self.constant(tensor) for tensor in added}
 
     def _not_onnx(self) -> InputError:
-        with self.path.open("rb") as file:
-            start = file.read(32)
-        if self.path.suffix.lower() in _PICKLES or start.startswith((b"PK\3\4", b"\x80")):
-            cause = "it is a checkpoint or an archive, not ONNX. Pickles are never read: export the network to ONNX"
-        elif start.startswith(b"version https://git-lfs"):
-            cause = "it is a Git LFS pointer, not the ONNX file itself: fetch that with `git lfs pull`"
+        if self.path.suffix.lower() in _PICKLES:
+            cause = "it is a checkpoint, not ONNX. Pickles are never read: export the network to ONNX"
+        elif self.path.stat().st_size == 0:
+            cause = "the file is empty"
         else:
-            cause = "it is damaged, cut short, or not an ONNX file" if start else "the file is empty"
+            cause = kinds.misplaced(self.path, kinds.ONNX) or "it is damaged, cut short, or not an ONNX file"
         return InputError(f"{self.path}: {cause}")
 
 

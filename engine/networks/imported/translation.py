@@ -25,6 +25,9 @@ from engine.text import printable, reason
 _FAULTS = (GraphError, ValueError, IndexError, KeyError, TypeError, ArithmeticError, RecursionError)
 """What attributes and constants that make no sense can cause."""
 _SHAPES = ("Shape", "Size")
+_WITHDRAWN = ("ImageScaler",)
+"""Operators that ONNX has dropped, and that old files still hold."""
+_MOST_PROBLEMS = 8
 
 
 class Translation:
@@ -33,7 +36,7 @@ class Translation:
     def __init__(self, file: OnnxFile, taken: Collection[str]) -> None:
         self.file = file
         self.builder = Builder(file.path.name, file.opset)
-        self.values: dict[str, Operand | None] = dict(file.constants)
+        self.values: dict[str, Operand | None] = {**dict.fromkeys(file.texts), **file.constants}
         self._problems: dict[str, list[str]] = defaultdict(list)
         self._needed: set[str] = set()
         self._unfolded: set[str] = set()
@@ -46,15 +49,25 @@ class Translation:
         self._problems[problem].append(where)
 
     def finish(self) -> None:
-        """Refuse the file if anything was noted."""
-        if self._problems:
-            lines = [f"  {problem}: {', '.join(map(repr, nodes))}" for problem, nodes in self._problems.items()]
-            raise GraphError("\n".join(map(printable, [f"{self.file.path} has parts that cannot be run:", *lines])))
+        """Refuse the file if anything was noted: each problem with its count and one example, the commonest first."""
+        if not self._problems:
+            return
+        problems = sorted(self._problems.items(), key=lambda entry: -len(entry[1]))
+        lines = [f"{self.file.path} has parts that cannot be run:"]
+        for problem, (first, *others) in problems[:_MOST_PROBLEMS]:
+            where = f"{len(others) + 1} nodes, such as {first[-80:]!r}" if others else repr(first[-80:])
+            lines.append(f"  {problem[:160]}: {where}")
+        if problems[_MOST_PROBLEMS:]:
+            lines.append(f"  and {len(problems) - _MOST_PROBLEMS} more")
+        lines.append("Export it again without them. docs/networks.md lists the operators that can be run.")
+        raise GraphError("\n".join(map(printable, lines)))
 
-    def translate(self, graph: onnx.GraphProto) -> list[Operand | None]:
-        """The graph's outputs. Nodes that none of them depends on are passed over."""
-        b, outputs = self.builder, [output.name for output in graph.output]
+    def translate(self, graph: onnx.GraphProto, outputs: Sequence[str]) -> list[Operand | None]:
+        """Those tensors of the graph. Nodes that none of them depends on are passed over."""
+        b = self.builder
         nodes, names = self._ordered(graph.node, outputs), []
+        for name in sorted(self._needed.intersection(self.file.texts)):
+            self.note("a tensor of text is not supported", name)
         for node in nodes:
             names.append(b.unused(str(node.name or next(filter(None, node.output)))))
             b.reserved.add(names[-1])
@@ -89,7 +102,8 @@ class Translation:
 
     def _results(self, node: NodeProto, name: str) -> Mapping[str, Operand | None]:
         kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-        if kind != node.op_type or not isinstance(kind, str) or not onnx.defs.has(kind, self.file.opset):
+        standard = kind == node.op_type and isinstance(kind, str) and onnx.defs.has(kind, self.file.opset)
+        if not standard and kind not in _WITHDRAWN:
             self.note(f"the operator {kind} is not supported", name)
             return {}
         node.domain = ""
@@ -117,15 +131,16 @@ class Translation:
         if kind == "If" and constants:
             branch = attributes["then_branch" if constants[node.input[0]].values.item() else "else_branch"]
             self.values |= {tensor.name: self.file.constant(tensor) for tensor in branch.initializer}
-            return dict(zip(node.output, self.translate(branch), strict=True))
+            results = self.translate(branch, [output.name for output in branch.output])
+            return dict(zip(node.output, results, strict=True))
         waiting = self._unfolded.intersection(inputs)
         if not complete and (kind in _SHAPES or len(waiting) + len(constants) == len(inputs)):
             self._unfolded.update(node.output)
             return {}
-        if len(constants) == len(inputs) and foldable(node) and kind not in (*_SHAPES, "Identity"):
-            results = fold(node, self.file.opset, constants, f"{self.file.path}: node {name!r}")
-            require(results, "the shape of its output depends on values")
-            return results
+        if len(constants) == len(inputs) and foldable(node) and kind not in (*_SHAPES, *_WITHDRAWN, "Identity"):
+            folded = fold(node, self.file.opset, constants, f"{self.file.path}: node {name!r}")
+            require(folded, "the shape of its output depends on values")
+            return folded
         if kind not in OPERATORS:
             self.note(f"the operator {kind} is not supported", name)
             return {}
@@ -135,7 +150,8 @@ class Translation:
         if objections or not complete:
             return {}
         try:
-            onnx.checker.check_node(node, self._context)
+            if kind not in _WITHDRAWN:
+                onnx.checker.check_node(node, self._context)
         except onnx.checker.ValidationError as error:
             raise GraphError(str(error).splitlines()[0]) from None
         made = OPERATORS[kind].translate(self.builder, *map(inputs.get, node.input), **attributes)
@@ -156,7 +172,7 @@ class Translation:
             if x is not None
         }
         results: dict[str, Operand] = {}
-        if len(kinds) == len(inputs):
+        if len(kinds) == len(inputs) and node.op_type not in _WITHDRAWN:
             with suppress(*_FAULTS):
                 for name, (shape, dtype) in inferred(node, self.file.opset, kinds).items():
                     spec = Spec(shape, DATA_TYPES[helper.np_dtype_to_tensor_dtype(dtype)])

@@ -10,6 +10,7 @@ import time
 import psutil
 import pytest
 
+from app.ui.report import Recorder
 from tests.app.ui.user import PATIENCE_S, wait_until_gone
 from tests.streams import SlowHub
 
@@ -66,10 +67,42 @@ def test_a_timed_run_with_no_prediction_ends_and_says_why(launch, tmp_path):
     assert "missing.png" in json.loads((tmp_path / "report.json").read_text())["error"]
 
 
+@posix
+@pytest.mark.parametrize(
+    ("fault", "moving", "words"),
+    [
+        (signal.SIGSTOP, True, "gave no answer"),
+        (signal.SIGSTOP, False, "gave no answer"),
+        (signal.SIGKILL, True, "ended unexpectedly"),
+        (signal.SIGKILL, False, "ended unexpectedly"),
+        (None, True, "No signal"),
+    ],
+    ids=["frozen", "frozen on a still", "killed", "killed on a still", "stream lost"],
+)
+def test_a_fault_after_the_first_prediction_fails_the_run(start, stream, red, tmp_path, capsys, fault, moving, words):
+    others = set(psutil.Process().children())
+    user = start(stream.url if moving else red)
+    recorder = Recorder(user.window, None, tmp_path / "report.json")
+    user.wait(lambda: user.state.meter.first)
+    if fault is None:
+        stream.mode = "down"
+        user.wait(lambda: user.pipeline.problem)
+        user.idle(0.1)
+        stream.mode = "up"
+        user.sees("green")
+    else:
+        (engine_process,) = set(psutil.Process().children()) - others
+        engine_process.send_signal(fault)
+        user.idle(0.1)
+    user.window.close()
+    assert recorder.status == 1 and words in capsys.readouterr().err
+    assert words in json.loads((tmp_path / "report.json").read_text())["error"]
+
+
 def test_a_report_never_replaces_a_picture_of_the_folder(launch, red, tmp_path):
     before = red.read_bytes()
     status, errors = ended(launch(tmp_path, "--quit-after", 0.1, "--report", red))
-    assert status != 0 and "one of the inputs" in errors and red.read_bytes() == before
+    assert status != 0 and "will not write" in errors and red.read_bytes() == before
 
 
 @linux

@@ -7,8 +7,9 @@ from dataclasses import replace
 import pytest
 from PySide6.QtCore import Qt
 
-from app.ui.networks import PreprocessingDialog, SizeDialog
+from app.ui.networks import ActivationDialog, PreprocessingDialog, SizeDialog
 from tests.app.colour_net import COLOURS, write_network
+from tests.engine.networks.imported.making import Net
 from tests.streams import SlowHub
 
 
@@ -159,3 +160,19 @@ def test_a_damaged_network_is_refused_by_name_and_the_old_one_goes_on(start, red
     user.pick(user.commands.open_network, shutil.copy(red, tmp_path / "photo.onnx"))
     user.is_told("photo.onnx")
     assert user.label == "red" and str(tmp_path / "photo.onnx") not in user.choosers.network.values
+
+
+def test_an_unclear_output_is_asked_about_and_the_answer_is_kept(start, red, tmp_path):
+    n = Net()
+    path = n.save(tmp_path, n.classifier(1))
+    (tmp_path / "config.json").write_text('{"mean": 0, "std": 1, "label_names": ["cat"]}')
+    user = start(red)
+    assert "softmax applied" in user.window.status.device.text()
+    user.drop(path)
+    dialog = user.dialog(ActivationDialog)
+    dialog.choices.button(1).click()
+    user.click(dialog.use)
+    user.wait(lambda: user.label in ("cat", "not cat"))
+    user.wait(lambda: "sigmoid applied" in user.window.status.device.text())
+    user.window.close()
+    assert start(red, setup=None).label in ("cat", "not cat")

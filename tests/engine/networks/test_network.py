@@ -2,7 +2,6 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from PIL import Image
 
 import engine
 from engine import EngineError, InputError
-from engine.networks import describe
 from tests.checkpoints import blotches, write_checkpoint
 
 X = np.random.default_rng(0).normal(size=(1, 3, 32, 32)).astype(np.float32)
@@ -137,14 +135,9 @@ def test_a_forked_child_is_refused_or_right_and_never_hangs(network, pets, targe
     assert (network.run(X) == expected).all()
 
 
-def test_an_open_batch_runs_member_by_member(pets):
-    batch = np.concatenate([X, -X, 2 * X])
-    with engine.Network(replace(describe(pets), open_batch=True), engine.Options("reference")) as network:
-        assert network.run(batch).tolist() == [network.run(x[None])[0].tolist() for x in batch]
-        with pytest.raises(InputError, match="shape"):
-            network.run(batch[:0])
+def test_a_checkpoint_takes_one_picture(pets):
     with engine.load(pets, target="reference") as network, pytest.raises(InputError, match="shape"):
-        network.run(batch)
+        network.run(np.concatenate([X, -X]))
 
 
 def test_dummies_mark_the_answer_as_meaningless(pets):

@@ -1,7 +1,7 @@
 """Activations and broadcast arithmetic."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal
@@ -103,6 +103,11 @@ def arithmetic(b: Builder, *inputs: Operand) -> Operand:
     kind = "add" if b.operator in ("Sum", "Mean") else b.operator.lower()
     result = reduce(lambda left, right: combine(b, kind, left, right), inputs)
     return b.activate(result, "linear", 1 / len(inputs)) if b.operator == "Mean" else result
+
+
+@operator("ImageScaler")
+def image_scaler(b: Builder, x: Operand, *, scale: float = 1.0, bias: Sequence[float] = (0.0,)) -> Value:
+    return combine(b, "add", b.activate(x, "linear", scale), Constant.of(np.array(bias, np.float32).reshape(-1, 1, 1)))
 
 
 @operator("Pow")

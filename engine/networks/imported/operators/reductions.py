@@ -55,7 +55,6 @@ def reduction(
     rank = len(x.shape)
     chosen = {resolve_axis(axis, rank) for axis in numbers(axes, "axes")}
     over = sorted(chosen or (() if noop_with_empty_axes else range(rank)))
-    b.mixes_batch |= 0 in over
     result: Operand = _REDUCTIONS[b.operator](b, x, over)  # type: ignore[operator]
     return result if keepdims else b.reshape(result, (side for i, side in enumerate(x.shape) if i not in over))
 
@@ -74,7 +73,6 @@ def global_norm(b: Builder, x: Operand, *, p: int = 2) -> Operand:
 def softmax(b: Builder, x: Operand, *, axis: int | None = None) -> Value:
     x, shape, old = b.value(x), x.shape, b.opset < 13
     axis = resolve_axis((1 if old else -1) if axis is None else axis, len(shape))
-    b.mixes_batch |= axis == 0
     if old:  # It used to work on all the axes from `axis` on, as one.
         long = [i for i in range(axis, len(shape)) if shape[i] > 1]
         if len(long) > 1:

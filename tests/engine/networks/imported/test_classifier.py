@@ -56,12 +56,6 @@ def test_softmax_is_applied_exactly_once(path, opset, ending):
         np.testing.assert_allclose(network.run(UNIT), peer(path, {"x": UNIT})[0], atol=1e-5)
 
 
-def test_a_final_sigmoid_is_the_scores(tmp_path):
-    n = Net()
-    path = n.save(tmp_path, n.Sigmoid(n.classifier()))
-    np.testing.assert_allclose(classify(path, **WHOLE).probabilities, peer(path, {"x": UNIT})[0][0], atol=1e-6)
-
-
 @pytest.mark.parametrize("ending", ["Identity", "Softmax", "LogSoftmax"])
 def test_the_heat_map_starts_from_the_logits(tmp_path, ending):
     n = Net()
@@ -149,7 +143,6 @@ def test_a_picture_reaches_each_form_of_input(tmp_path, form, target):
     [
         ((1, 3, 16, 16), lambda n: [n.conv("x", 3, 4)], "not a score for each class"),
         ((1, 20), lambda n: [n.Relu("x")], "not one picture"),
-        ((4, 3, 16, 16), lambda n: [n.classifier()], "4 pictures at once"),
         ((1, 3, 16, 16), lambda n: [n.head("x", 3, 4), n.classifier()], "name that output `logits`"),
     ],
 )
@@ -167,12 +160,37 @@ def test_the_scores_are_found_among_several_outputs(tmp_path):
     np.testing.assert_allclose(classify(path, **WHOLE).probabilities, peer(path, {"x": UNIT})[2][0], atol=1e-6)
 
 
-@pytest.mark.parametrize("options", [{}, WHOLE])
-def test_an_open_batch_takes_several_pictures_unless_they_mix(tmp_path, options):
-    n, x = Net(("N", 3, 16, 16)), np.concatenate([UNIT, -UNIT, UNIT[:, ::-1]])
-    logits = n.classifier()
-    with engine.load(path := n.save(tmp_path, logits), target="reference", **options) as network:
-        np.testing.assert_allclose(network.run(x), peer(path, {"x": x})[0], atol=1e-5)
-    centred = n.save(tmp_path, n.Sub(logits, n.ReduceMean(logits, axes=[0])))
-    with engine.load(centred, target="reference", **options) as network, pytest.raises(engine.EngineError):
+@pytest.mark.parametrize("options", [{}, WHOLE], ids=["bare", "with pictures"])
+@pytest.mark.parametrize("target", TARGETS[:2])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda n, z: z,
+        lambda n, z: n.Sub(z, n.Slice(z, [0], [1], [0])),
+        lambda n, z: n.Sub(z, n.ReduceMean(z, axes=[0])),
+        lambda n, z: n.Slice(z, [-1], [-99], [0], [-1]),
+        lambda n, z: n.Div(z, n.Cast(n.Gather(n.Shape(z), 0), to=TensorProto.FLOAT)),
+    ],
+    ids=["apart", "less the first", "centred", "reversed", "over the count"],
+)
+def test_an_open_batch_is_compiled_for_the_length_that_is_given(tmp_path, ending, target, options):
+    n, x = Net(("N", 3, 16, 16)), np.concatenate([UNIT, -UNIT, UNIT[:, ::-1], UNIT * 3])
+    with engine.load(path := n.save(tmp_path, ending(n, n.classifier())), target=target, **options) as network:
+        for length in (3, 1, 2, 4, 3):
+            np.testing.assert_allclose(network.run(x[:length]), peer(path, {"x": x[:length]})[0], atol=1e-5)
+        with pytest.raises(engine.InputError, match="shape"):
+            network.run(x[:0])
+    with pytest.raises(engine.EngineError, match="closed"):
         network.run(x)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_fixed_batch_classifies_one_picture_and_runs_several(tmp_path, target):
+    n, x = Net((4, 3, 16, 16)), np.concatenate([UNIT, -UNIT, UNIT[:, ::-1], UNIT * 3])
+    path = n.save(tmp_path, n.Reshape(n.classifier(), [4, 10]))
+    (logits,) = peer(path, {"x": x})
+    for options in ({}, WHOLE):
+        with engine.load(path, target=target, **options) as network:
+            np.testing.assert_allclose(network.run(x), logits, atol=1e-5)
+            np.testing.assert_allclose(network.classify_tensor(-UNIT).probabilities, softmax(logits[1]), atol=1e-5)
+    np.testing.assert_allclose(classify(path, target, **WHOLE).probabilities, softmax(logits[0]), atol=1e-5)

@@ -127,7 +127,7 @@ def test_one_message_lists_everything_unsupported(tmp_path):
     n.Cos("x", name="unread")
     lines = refusal(n.save(tmp_path, x, places)).splitlines()[1:]
     assert [line.strip() for line in lines] == [
-        "the operator Sin is not supported: 'wave1', 'wave2'",
+        "the operator Sin is not supported: 2 nodes, such as 'wave1'",
         "Conv: its weight must be constant, not computed from the network's input: 'dynamic'",
         "Relu: the attribute colour is not supported: 'odd'",
         "the operator com.example.Special is not supported: 'custom'",
@@ -135,14 +135,23 @@ def test_one_message_lists_everything_unsupported(tmp_path):
         "the operator Hardmax is not supported: 'last'",
         "Resize: the attribute mode=lanczos is not supported: 'zoom\\x1b[2J'",
         "MaxPool: its output number 2 is not supported: 'pool'",
+        "Export it again without them. docs/networks.md lists the operators that can be run.",
     ]
+
+
+def test_a_refusal_stays_short(tmp_path):
+    n, x = Net(), "x"
+    for number in range(900):
+        x = getattr(n, f"Special{number % 30}")(x, domain="com.example")
+    lines = refusal(n.save(tmp_path, x)).splitlines()
+    assert len(lines) == 11 and lines[1].endswith("30 nodes, such as 'Special00'") and lines[-2] == "  and 22 more"
 
 
 def test_shape_arithmetic_after_a_refused_node_is_not_blamed(tmp_path):
     n = Net()
     x = n.Special("x", domain="com.example")
     size = n.Cast(n.Ceil(n.Cast(n.Shape(x), to=TensorProto.FLOAT)), to=TensorProto.INT64)
-    assert len(refusal(n.save(tmp_path, n.Reshape(x, size))).splitlines()) == 2
+    assert len(refusal(n.save(tmp_path, n.Reshape(x, size))).splitlines()) == 3
 
 
 @pytest.mark.parametrize(

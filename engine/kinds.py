@@ -1,0 +1,87 @@
+"""What a file is, by its first bytes, so that one given in the wrong place is named and not called damaged."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    name: str
+    advice: str = ""
+    """What takes it."""
+
+
+PICTURE = Kind("a picture", "give it to `nodelens classify`, or open it in the window")
+OTHER_PICTURE = Kind("a picture in a format that cannot be read", "save it as JPEG or PNG")
+VIDEO = Kind("a video", "open it in the window, with `nodelens FILE`")
+ONNX = Kind("an ONNX file", "give it with --network")
+SAFETENSORS = Kind("a network's weights", "give it with --network, beside its config.json, or with --data")
+TFLITE = Kind("a TensorFlow Lite network", "convert it to ONNX with tf2onnx, and give that with --network")
+KERAS = Kind("an HDF5 file, such as a Keras network", "convert it to ONNX with tf2onnx, and give that with --network")
+ARCHIVE = Kind("an archive or a pickled checkpoint", "unpack it, or export it to ONNX. Pickles are never read")
+NUMPY = Kind("a NumPy array", "`nodelens classify` takes it as an input if its name ends in .npy, or with --expect")
+PROFILE = Kind("a profile that NodeLens exported", "to compare two set-ups, use `nodelens compare` with --vs-* options")
+PREDICTIONS = Kind("a file of predictions that NodeLens exported", "open it in a spreadsheet or an editor")
+TRACE = Kind("a trace", "open it in Perfetto")
+CONFIG = Kind("a network's config", "give its folder with --network")
+LFS_POINTER = Kind("a Git LFS pointer, not the file itself", "fetch that with `git lfs pull`")
+WEB_PAGE = Kind("a web page")
+PDF = Kind("a PDF document", "save its page as JPEG or PNG")
+SOUND = Kind("a sound file")
+JSON = Kind("a JSON file", "class names go with --labels")
+TEXT = Kind("a text file", "class names go with --labels, and a list of pictures with --validation-file")
+
+_HEAD_BYTES = 4096
+_LEAST_TEXT_BYTES = 12
+"""What is shorter may be the start of any file."""
+# The first that matches decides.
+_SIGNATURES = [
+    (rb".{4}ftyp(hei[cxms]|hev[cx]|m[is]f1|avi[fs])", PICTURE),
+    (rb".{4}ftypcrx |II\*\0.{4}CR|FUJIFILMCCD|IIRO|IIU\0|\xff\x0a|\0\0\0\x0c(JXL|jP ) |8BPS|v/1\x01", OTHER_PICTURE),
+    (rb"(<\?xml.*)?<svg", OTHER_PICTURE),
+    (rb"\xff\xd8\xff|\x89PNG|GIF8|BM.{4}\0\0\0\0|II[*+]\0|MM\0[*+]|RIFF.{4}WEBP|P[1-6]\s+[#\d]", PICTURE),
+    (rb"ID3|fLaC|RIFF.{4}WAVE|.{4}ftypM4A ", SOUND),
+    (rb".{4}(ftyp|moov|mdat)|\x1aE\xdf\xa3|RIFF.{4}AVI |FLV\x01|OggS|0&\xb2u|\0\0\x01[\xba\xb3]|YUV4MPEG", VIDEO),
+    (rb"(.{4})?G(?=.{0,187}\0)(.{187}(.{4})?G){3}", VIDEO),
+    (rb"\x93NUMPY", NUMPY),
+    (rb".{4}TFL3", TFLITE),
+    (rb"\x89HDF", KERAS),
+    (rb'.{4}\0\0\0\0\{"', SAFETENSORS),
+    (rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]", ONNX),
+    (rb"PK\x03\x04|\x80[\x02-\x05]|\x1f\x8b", ARCHIVE),
+    (rb"%PDF", PDF),
+    (rb"version https://git-lfs", LFS_POINTER),
+    (rb"(?i)\s*<(!doctype html|html)", WEB_PAGE),
+    (rb'\s*\{.*"traceEvents"', TRACE),
+    (rb'\s*\{.*"version".*"(total_ms|drawn_fps)"|name,type,stage,fused,', PROFILE),
+    (rb'\s*\{.*"version".*"predictions"|file,rank,index,label,', PREDICTIONS),
+    (rb'\s*\{.*"(architectures?|pretrained_cfg|image_mean)"', CONFIG),
+    (rb'\s*(\{\s*["}]|\[\s*["{\[\d])', JSON),
+    (rb"[^\0-\x08\x0e-\x1a]+\Z", TEXT),
+]
+TEXTUAL = (PROFILE, PREDICTIONS, TRACE, WEB_PAGE, JSON, TEXT)
+"""The kinds that hold no picture, video or network."""
+
+
+def kind_of(path: str | Path) -> Kind | None:
+    """None for a file that is empty, unreadable or of no known kind, and for a pipe, which reading would drain."""
+    try:
+        if not Path(path).is_file():
+            return None
+        with Path(path).open("rb") as file:
+            head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
+    except (OSError, ValueError):
+        return None
+    kind = next((kind for signature, kind in _SIGNATURES if re.match(signature, head, re.DOTALL)), None)
+    return CONFIG if kind == JSON and Path(path).name in ("config.json", "preprocessor_config.json") else kind
+
+
+def misplaced(path: str | Path, *expected: Kind) -> str | None:
+    """Why a file is not of the first expected kind, if it is plainly of another."""
+    kind = kind_of(path)
+    if kind is None or kind in expected or (kind == TEXT and Path(path).stat().st_size < _LEAST_TEXT_BYTES):
+        return None
+    cause = (
+        f"it is {kind.name}" if kind in (OTHER_PICTURE, LFS_POINTER) else f"it is {kind.name}, not {expected[0].name}"
+    )
+    return f"{cause}: {kind.advice}" if kind.advice else cause

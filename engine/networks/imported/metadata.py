@@ -1,0 +1,32 @@
+"""What an ONNX file says of itself: its classes' names, and ONNX's own `Image.*` properties."""
+
+import ast
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+
+from engine.errors import InputError
+from engine.label_files import LABEL_KEYS, names_in
+from engine.networks.config import Config
+from engine.networks.preprocessing import PRESETS, Preprocessing
+
+_RANGES = {"nominalrange_0_255": PRESETS["raw"], "normalized_0_1": PRESETS["unit"], "normalized_1_1": PRESETS["tf"]}
+_BLUE_FIRST = {"bgr8": True, "rgb8": False}
+
+
+def stated_in(name: str, metadata: Mapping[str, str], zip_map_labels: list[str] | None) -> Config:
+    """Keys and the `Image.*` values are read in any case, as ONNX specifies."""
+    entries = {key.lower(): value for key, value in metadata.items()}
+    preprocessing = _RANGES.get(entries.get("image.nominalpixelrange", "").lower(), Preprocessing())
+    bgr = _BLUE_FIRST.get(entries.get("image.bitmappixelformat", "").lower())
+    listed = (_names(entries[key], name) for key in LABEL_KEYS if key in entries)
+    labels = zip_map_labels or next(filter(None, listed), None)
+    return Config(f"the metadata of {name}", preprocessing=preprocessing._replace(bgr=bgr), labels=labels)
+
+
+def _names(text: str, source: str) -> list[str] | None:
+    """JSON, or a printed Python dict as Ultralytics writes it. Any other text under such a key is passed over."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(InputError, SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            return names_in(parse(text), source)
+    return None
