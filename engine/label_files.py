@@ -86,8 +86,10 @@ def _table(lines: Sequence[Line], delimiter: str, path: str | Path) -> list[str]
                     f"{path}, line {odd.number}: it lacks the class number or the name that the others have"
                 )
         return None
-    if start and len(titles) < 2:
+    # Above a class 0 there can be no class, so a line there is a title.
+    if start and len(titles) < 2 and not any(whole_number(row[numeric[0]]) == 0 for row in body):
         raise InputError(f"{path}, line {lines[start - 1].number}: it has no class number, and is no row of headings")
+    titles = titles if len(titles) > 1 else []
     titled = [c for c in numeric if c < len(titles) and _INDEX_HEADING.fullmatch(titles[c])]
     # A column with no title beside others that have one is a spreadsheet's own count of the rows.
     stated = titled or [c for c in numeric if c >= len(titles) or titles[c]] or numeric
@@ -99,7 +101,10 @@ def _table(lines: Sequence[Line], delimiter: str, path: str | Path) -> list[str]
     named = [c for c in others if c < len(titles) and _NAME_HEADING.fullmatch(titles[c])]
     named.sort(key=lambda column: "name" not in titles[column])
     columns = named[:1] if named and all(len(row) <= len(titles) for row in body) else others
-    return [_name(row, columns) for _, row in sorted(zip(orders[index], body, strict=True))]
+    names = [_name(row, columns) for row in body]
+    if "" in names:
+        raise InputError(f"{path}, line {lines[start + names.index('')].number}: the label is empty")
+    return [name for _, name in sorted(zip(orders[index], names, strict=True))]
 
 
 def _has_number(row: Sequence[str]) -> bool:

@@ -67,10 +67,8 @@ def _after_the_heading(lines: Sequence[Line]) -> tuple[Sequence[Line], _Columns 
                 plain = delimiter == " " or (files[0], labels[0], len(titles)) == (0, 1, 2)
                 return lines[place + 1 :], None if plain else _Columns(delimiter, files[0], labels[0])
         if re.search(rf"{_PICTURE_NAME}\b", line.text[:_LONGEST_LINE]):
-            is_heading = place and any(len(cells_of(lines[place - 1].text, each)) > 1 for each in DELIMITERS)
-            if is_heading and _fields(lines[place - 1].text, None) is None:
-                return lines[place:], None
-            break
+            # Above the first picture, lines that are no entries are titles, or headings in other words.
+            return (lines if any(_fields(above.text, None) for above in lines[:place]) else lines[place:]), None
     return lines, None
 
 
@@ -84,7 +82,7 @@ def _fields(text: str, columns: _Columns | None) -> tuple[str, str] | None:
         cells = cells_of(text, delimiter)
         if len(cells) > 1 and re.fullmatch(_PICTURE_NAME, cells[0]):
             return cells[0], cells[1] if len(cells) == 2 else ", ".join(cells[1:])
-        if len(cells) == 2 and re.fullmatch(_PICTURE_NAME, cells[1]) and whole_number(cells[0]) is not None:
+        if len(cells) == 2 and re.fullmatch(_PICTURE_NAME, cells[1]):
             return cells[1], cells[0]
     matches = (form.fullmatch(text.rstrip(DELIMITERS + " ")) for form in _SPACED)
     return next(((match["name"], match["label"]) for match in matches if match), None)

@@ -59,6 +59,7 @@ FORMS = {
     "pandas": table([("", "name", "id"), *((row, NAMES[i], i) for row, i in enumerate((1, 0, 3, 2)))]),
     "pandas series": table([("", 0), *enumerate(NAMES)]),
     "synset column": table([("wnid", "name"), *(("n01440764", name) for name in NAMES)]),
+    "title": "My classes,\n" + table(enumerate(NAMES)),
     "one row": table([NAMES]),
 }
 
@@ -81,6 +82,7 @@ def test_names_that_only_look_numbered_stay_whole(names):
         ("", "0 labels"),
         ("label\na\nb\nc\n", "line 1: 'label' looks like a heading"),
         ("a,0\nb,1\nc,2\nd,4\n", "no label for class 3"),
+        ("a,0\n,1\nc,2\nd,3\n", "line 2: the label is empty"),
         ("a,0\nb,1\nc,1\nd,2\n", "several labels for class 1"),
         ("a,0\nb,1\nc\nd,3\n", "line 3: it lacks the class number"),
         (b"\x89PNG\r\n\x1a\n\0\0", "it is a picture"),
