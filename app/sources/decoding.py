@@ -7,7 +7,7 @@ import av
 import cv2
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Interpolation, VideoReformatter
 from av.video.stream import VideoStream
 
 from engine.colour import ColourSpace
@@ -19,6 +19,8 @@ VideoPacket: TypeAlias = "av.Packet[VideoStream]"
 
 _LARGEST_CONVERTED = 1920
 """The long side at which HDR and wide-gamut frames are brought to sRGB. At 4K that would take longer than a frame."""
+_ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+"""FFmpeg's quick conversion is a level too dark, which HDR's steep curves would triple."""
 _ATTACHED_PICTURE = 0x400
 
 
@@ -36,8 +38,9 @@ class Converter:
         space = ColourSpace(frame.color_primaries, frame.color_trc)
         scale = 1 if space.is_srgb else min(_LARGEST_CONVERTED / max(width, height), 1)
         width, height = (max(round(side * scale), 1) for side in (width, height))
-        form = "rgb24" if space.is_srgb else "rgba"
-        pixels: Array = self._reformatter.reformat(frame, width, height, form, threads=1).to_ndarray()
+        form, method = ("rgb24", Interpolation.BILINEAR) if space.is_srgb else ("rgba", _ACCURATE)
+        converted = self._reformatter.reformat(frame, width, height, form, interpolation=method, threads=1)
+        pixels: Array = converted.to_ndarray()
         if not space.is_srgb:
             pixels = cv2.cvtColor(space.to_srgb(pixels), cv2.COLOR_RGBA2RGB)
         return self._upright(frame, pixels)

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from difflib import get_close_matches
 from pathlib import Path
 
 from engine.accessors.inputs import PictureWriter
@@ -170,6 +169,8 @@ class ValidationOutputAccessor(Accessor):
         where = f"{self.source.file}, line {line}"
         if found:
             raise InputError(f"{where}: {word!r} may be class {' or '.join(map(str, found))}: write its number")
+        from difflib import get_close_matches
+
         close = "".join(f" Is it {name!r}?" for name in get_close_matches(word, classes.names, 1))
         raise InputError(f"{where}: the network has no class {word[:80]!r}.{close} --labels names its classes")
 

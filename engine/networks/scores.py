@@ -131,6 +131,8 @@ def _range(graph: Graph, last: Node, bounded: set[str]) -> tuple[float, float]:
 
 def _probed(graph: Graph, last: Node, bounded: set[str]) -> Iterator[Array]:
     tail, free = _tail(graph, last, bounded)
+    if not tail:
+        return
     weights = {node.name: {role: weight.load() for role, weight in node.weights.items()} for node in tail}
     random = np.random.default_rng(0)
     for scale in _PROBE_SCALES * _PROBES_PER_SCALE:

@@ -18,6 +18,8 @@ from engine.text import reason
 
 DEVICES, SYSFS = Path("/dev"), Path("/sys/class/video4linux")
 _MOST_NODES = 256
+_in_use: dict[int, "V4l2Camera"] = {}
+"""By index. Listing does not open these again, since some drivers allow only one open."""
 
 T = TypeVar("T", bound=Structure)
 
@@ -30,6 +32,8 @@ class V4l2Camera(CameraDevice):
     def open(self, size: Size) -> Iterator[Capture]:
         try:
             with _opened(self.index) as descriptor, ExitStack() as mappings:
+                _in_use[self.index] = self
+                mappings.callback(_in_use.pop, self.index, None)
                 buffer_type = _buffer_type(v.ioctl(descriptor, v.QUERYCAP, v.Capability()))
                 offered = _formats(descriptor, buffer_type or v.BUF_TYPE_VIDEO_CAPTURE)
                 if buffer_type is None or not (readable := [name for name in FORMATS if name in offered]):
@@ -41,8 +45,9 @@ class V4l2Camera(CameraDevice):
 
 def nodes(also: int | None = None) -> list[V4l2Camera]:
     """Those that capture pictures. One that works only once its media pipeline is set up must be named in `also`."""
-    found = []
-    for index in range(_MOST_NODES):
+    in_use = dict(_in_use)
+    found = list(in_use.values())
+    for index in (index for index in range(_MOST_NODES) if index not in in_use):
         try:
             with _opened(index) as descriptor:
                 capability = v.ioctl(descriptor, v.QUERYCAP, v.Capability())
