@@ -22,7 +22,8 @@ def test_it_opens_on_the_samples_already_classified_with_the_camera_off(start):
     assert user.window.toolbar.camera.text() == "Start camera" and user.window.toolbar.camera.isVisible()
     cat = user.window.filmstrip.paths[1]
     assert "cat" in user.wait(lambda: (glance := user.state.album.glance(cat)) and glance.label)
-    assert user.window.nodes.model.rows and user.window.status.device.text() == user.state.loaded.outline.device
+    assert user.window.nodes.model.rows
+    assert user.window.status.device.text() == f"softmax applied · {user.state.loaded.outline.device}"
 
 
 def test_a_folder_has_a_filmstrip_with_labels_and_one_bad_file_stops_nothing(start, tmp_path):
@@ -90,8 +91,10 @@ def test_pictures_come_by_dialog_drop_paste_and_the_recent_list(start, red, tmp_
 def test_what_cannot_be_opened_gives_one_message_and_the_window_goes_on(start, red, video, tmp_path):
     user = start(red)
     (tmp_path / "empty").mkdir()
-    (tmp_path / "broken.mp4").write_bytes(b"nothing of the kind")
-    for name, words in (("empty", "no pictures"), ("broken.mp4", "damaged"), ("gone.jpg", "No such file")):
+    (tmp_path / "broken.mp4").write_bytes(bytes(range(256)))
+    (tmp_path / "notes.mp4").write_bytes(b"nothing of the kind")
+    causes = {"empty": "no pictures", "broken.mp4": "damaged", "notes.mp4": "a text file", "gone.jpg": "No such file"}
+    for name, words in causes.items():
         user.drop(tmp_path / name)
         user.wait(lambda: words in user.view.overlay.notice())  # noqa: B023
         assert name in user.view.overlay.notice() and not user.error and user.pipeline.result is None
