@@ -9,11 +9,10 @@ from app.messages import Answer, NodeInfo, Outline, Previews, Request, TensorVie
 from app.setup import Setup
 from engine.accessors import Prediction
 from engine.backends.base import Device
-from engine.errors import GraphError
+from engine.errors import GraphError, UnfitPreprocessing
 from engine.graph import Node
 from engine.inspection import Comparison, GradCam, compare
 from engine.networks import PRESETS, describe
-from engine.networks.preprocessing import UnfitPreprocessing
 from engine.nodes import Identity, Input, Normalize
 from engine.options import Progress
 from engine.tensor import PICTURE, Array, Box

@@ -15,7 +15,7 @@ from app.sources.address import is_address, shown_address
 from engine.files import replacing
 from engine.networks import BUILT_IN
 from engine.networks.config import CONFIG, PROCESSOR
-from engine.options import TARGETS
+from engine.targets import TARGETS
 
 VERSION = 1
 MOST_RECENT = 10

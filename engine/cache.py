@@ -33,7 +33,7 @@ def folder() -> Path:
 
 
 @cache
-def generator() -> str:
+def source_hash() -> str:
     """Changes with any of the engine's source."""
     total = hashlib.sha256()
     for path in sorted(Path(__file__).parent.rglob("*.py")):
@@ -41,7 +41,7 @@ def generator() -> str:
     return total.hexdigest()
 
 
-def _seal(name: str, content: Array) -> bytes:
+def _checksum(name: str, content: Array) -> bytes:
     """Sums along and across 4 KB pages, hashed: as quick as the read itself, which a CRC of the weights is not."""
     whole = len(content) // 4096 * 4096 if len(content) > _HASHED_BYTES else 0
     pages = content[:whole].view(np.uint64).reshape(-1, 512)
@@ -68,11 +68,11 @@ class Cache:
         """The entry's bytes, if it is there and whole."""
         if self._root is None:
             return None
-        path = self._root / digest(generator(), key)
+        path = self._root / digest(source_hash(), key)
         with suppress(OSError), path.open("rb") as file:
-            status, seal = os.fstat(file.fileno()), file.read(32)
+            status, checksum = os.fstat(file.fileno()), file.read(32)
             content = np.empty(max(status.st_size - 32, 0), np.uint8) if into is None else into
-            if file.readinto(content.data) == len(content) and _seal(path.name, content) == seal:
+            if file.readinto(content.data) == len(content) and _checksum(path.name, content) == checksum:
                 if status.st_mtime < time.time() - _DAY_S:
                     with suppress(OSError):
                         path.touch()
@@ -82,10 +82,10 @@ class Cache:
     def put(self, key: object, content: Array | bytes) -> None:
         if self._root is not None:
             self._grown = True
-            path = self._root / digest(generator(), key)
+            path = self._root / digest(source_hash(), key)
             values = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content
             with suppress(OSError), replacing(path, durable=False) as temporary, temporary.open("wb") as file:
-                file.write(_seal(path.name, values))
+                file.write(_checksum(path.name, values))
                 file.write(values.data)
 
     def fetch(self, key: object, make: Callable[[], bytes]) -> bytes:

@@ -19,3 +19,19 @@ class OptionError(InputError):
 
 class TargetError(EngineError):
     """A target or device that is absent or does not work."""
+
+
+class PreprocessingNeeded(OptionError):
+    """A network that does not say how its pictures are prepared."""
+
+
+class SizeNeeded(OptionError):
+    """A network that leaves its pictures' height and width open."""
+
+
+class UnfitPreprocessing(OptionError):
+    """A preprocessing whose values the network's integer input cannot hold."""
+
+
+class SizeFixed(OptionError):
+    """An input size that differs from the one that the network is fixed at."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engine.errors import TargetError
+from engine.targets import TARGETS
 
-TARGETS = ("cpu", "neon", "cl", "gles", "reference")
 MOST_THREADS = 256
 
 Progress = Callable[[str, int, int], None]
@@ -29,7 +29,7 @@ class Options:
     tuner_file: str | Path | None = None
 
     def __post_init__(self) -> None:
-        if self.target not in TARGETS:
+        if not isinstance(self.target, str) or self.target not in TARGETS:
             raise TargetError(f"unknown target {self.target!r}: choose one of {', '.join(TARGETS)}")
         if self.threads is not None and not (isinstance(self.threads, int) and 1 <= self.threads <= MOST_THREADS):
             raise TargetError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {self.threads!r}")

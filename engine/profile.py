@@ -1,7 +1,7 @@
 """Where a run's time went."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -18,19 +18,21 @@ class Step:
     type: str
     fused: tuple[str, ...]
     output: str
-    """The node whose tensor the step leaves. Tapping it changes no fusion."""
+    """The node whose tensor the step stores. Tapping it changes no fusion."""
     shape: Shape
     kernel: str
     flops: int
     stage: str
+    on_host: bool = field(default=False, kw_only=True)
+    """Whether it is the host's work on the inputs or outputs, and not a kernel's."""
 
     @classmethod
     def of(cls, graph: Graph, stages: dict[str, str], covers: Sequence[str], output: str, kernel: str) -> "Step":
-        chief = graph[covers[0]]
+        anchor = graph[covers[0]]
         output = output if output in graph else covers[-1]
         flops = sum(map(graph.flops, covers))
         shape = graph[output].spec.shape
-        return cls(chief.name, chief.op.type, tuple(covers[1:]), output, shape, kernel, flops, stages[chief.name])
+        return cls(anchor.name, anchor.op.type, tuple(covers[1:]), output, shape, kernel, flops, stages[anchor.name])
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,8 @@ class Session:
         self._span = 0.0, 0.0
         self._plan: Plan | None = backend(self.options.target).build(graph, self._kept, self.options, progress)
         self.device = self._plan.device
+        self.notice = self._plan.notice
+        """What the user should know of this set-up, such as that its device needs tuning again."""
         _sessions.add(self)
 
     def compute(self, feeds: Mapping[str, Array], read: Iterable[str] | None = None) -> dict[str, Array]:
@@ -155,7 +157,7 @@ class Session:
         (steps, ms), (entered, left), now = self._ran, self._span, perf_counter()
         # Checking the inputs and copying the results out are the work of the host's rows.
         for row, seconds in ((0, entered - start), (-1, now - left)):
-            if steps and steps[row].kernel == "host":
+            if steps and steps[row].on_host:
                 ms[row] += seconds * 1e3
         self.profile = RunProfile(steps, ms, (now - start) * 1e3)
 

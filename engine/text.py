@@ -48,3 +48,8 @@ def parse_json(text: str, path: str | Path) -> Any:
 def printable(text: object) -> str:
     """One line in which control characters and undecodable bytes are spelt out, so a terminal obeys none."""
     return "".join(c if c.isprintable() or c in "\xa0\u200c\u200d\u202f\u3000" else ascii(c)[1:-1] for c in str(text))
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 thread" and "2 threads"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

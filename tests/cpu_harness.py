@@ -14,7 +14,7 @@ from engine.backends import cpu
 from engine.backends.cpu import isa, plan
 from engine.backends.cpu.memory import address
 from engine.backends.cpu.render import MEMO_BYTES
-from engine.kernels import schedules
+from engine.compiler.schedules import cpu as schedules
 
 
 def _runnable():
@@ -43,9 +43,9 @@ def instruction_set(name):
 
 @contextmanager
 def schedule(pick):
-    """Each layer takes the one of its choices that `pick` returns, whatever the cost model thinks."""
+    """Each layer takes the one of its candidates that `pick` returns, whatever the cost model thinks."""
     with MonkeyPatch.context() as patch:
-        for name in ("convolution_choices", "window_choices"):
+        for name in ("convolution_candidates", "window_candidates"):
             every = getattr(schedules, name)
             patch.setattr(schedules, name, lambda *layer, every=every: [pick(list(every(*layer)))])
         yield
@@ -93,7 +93,7 @@ def guard_pages(side):
 
     def point_at_a_copy(self, storage, array):
         if not storage.size:
-            written = any(cutter.between.storage is storage for _, cutter in self._program.cutters)
+            written = any(resize.intermediate.storage is storage for _, resize in self._program.resizes)
             array = vars(self).setdefault("copies", {})[storage] = guarded(array, side, writable=written)
         point(self, storage, array)
 
@@ -109,13 +109,13 @@ def guard_pages(side):
                     function(int(self.table[step, 1]), address(scratch), task)
             return np.zeros(len(self.kernels) - first)
 
-        def ring(self):
+        def wake(self):
             pass
 
-        close = ring
+        close = wake
 
     with MonkeyPatch.context() as patch:
         patch.setattr(plan, "bind_memory", bind_apart)
-        patch.setattr(plan, "Crew", Solo)
+        patch.setattr(plan, "ThreadPool", Solo)
         patch.setattr(plan.CpuPlan, "_point", point_at_a_copy)
         yield

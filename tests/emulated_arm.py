@@ -26,7 +26,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def test_the_processor_is_recognised():
     (isa,) = available()
-    assert (isa.name, isa.machine.narrow) == ("NEON", "float16" if HALVES else None)
+    assert (isa.name, isa.machine.fast_type) == ("NEON", "float16" if HALVES else None)
 
 
 @pytest.mark.parametrize(

@@ -281,6 +281,18 @@ def resize(b):
 
 
 @case
+def matmul(b):
+    for rows, terms, columns in ((1, 1, 1), (5, 3, 7), (15, 6, 33), (7, 17, 70), (29, 64, 16)):
+        b.out(b.input(rows, terms), nodes.MatMul(), others=[b.input(terms, columns)])
+    b.out(b.input(2, 1, 5, 9), nodes.MatMul(), others=[b.input(3, 9, 11)])
+    # Attention: the heads are views of one projection.
+    q, k, v = (
+        b.add(b.input(1, 13, 3, 10), nodes.Permute(order)) for order in ((0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3))
+    )
+    b.out(b.add(b.add(q, nodes.MatMul(), others=[k]), nodes.Softmax(-1)), nodes.MatMul(), others=[v])
+
+
+@case
 def quantization(b):
     types = [tensor.U8, tensor.S8, tensor.U16, tensor.S16, tensor.U32, tensor.S32, tensor.F16]
     for dtype in [*types, tensor.qs8(3), tensor.qs16(9), tensor.qasymm8(0.25, 100)]:

@@ -126,6 +126,8 @@ class RandomGraph(Bench):
             self.add(s, nodes.Dequantize())
             return
         steps = {self._elementwise: 5, self._join: 3, self._move: 4, self._along: 2, self._rare: 1}
+        if len(s.shape) >= 2:
+            steps[self._multiply] = 1
         if len(s.shape) == 4:
             steps |= {self._convolve: 7, self._slide: 5, self._block: 2, self._spatial: 2}
         self.dice.choices(list(steps), list(steps.values()))[0](s)
@@ -210,6 +212,11 @@ class RandomGraph(Bench):
             streams = [s, self._partner(own, lambda other: other in (own, shape) or other[:2] == shape[:2])]
         self.dice.shuffle(streams)
         self.add(streams[0], op, others=streams[1:])
+
+    def _multiply(self, s):
+        *batch, _, terms = s.shape
+        shape = *(self._maybe(side, 1) for side in batch), terms, self.dice.choice(CHANNELS)
+        self.add(s, nodes.MatMul(), others=[self._partner(shape, lambda other: other[-2:-1] == (terms,))])
 
     def _move(self, s):
         pick, shape = self.dice.choice, s.shape

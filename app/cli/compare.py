@@ -9,9 +9,9 @@ from app.cli import OK, loading
 from app.cli.terminal import Terminal
 from app.setup import Setup, network_name
 from engine import inspection
+from engine.errors import SizeFixed
 from engine.labels import LabelCountError
 from engine.networks import ACTIVATIONS, Model, PreprocessingNeeded
-from engine.networks.preprocessing import SizeFixed
 
 RUNS = 10
 _NORMALISATION = ("preprocess", "mean", "std", "bgr")

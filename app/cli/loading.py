@@ -46,7 +46,10 @@ def with_dummies(model: Model, patterns: list[str]) -> Model:
 
 
 def compiled(model: Model, setup: Setup, terminal: Terminal) -> Network:
-    return Network(model, setup.options, progress=terminal.progress)
+    network = Network(model, setup.options, progress=terminal.progress)
+    if network.session.notice is not None:
+        terminal.complain(network.session.notice)
+    return network
 
 
 def require_pictures(model: Model) -> None:

@@ -10,7 +10,8 @@ from typing import NamedTuple, NoReturn
 from app.sources.address import shown_address
 from engine.errors import OptionError
 from engine.networks import ACTIVATIONS, DEFAULT, PRESETS
-from engine.options import MOST_THREADS, TARGETS
+from engine.options import MOST_THREADS
+from engine.targets import TARGETS
 
 
 class Parser(ArgumentParser):

@@ -16,7 +16,7 @@ from app.ui.state import State
 from engine.backends.base import Device
 from engine.errors import TargetError
 from engine.networks import BUILT_IN
-from engine.options import TARGETS
+from engine.targets import TARGETS
 from engine.text import printable
 
 TARGET_TITLES = {"cpu": "CPU", "cl": "OpenCL", "gles": "OpenGL ES", "reference": "NumPy reference"}
@@ -116,7 +116,7 @@ class SetupChoosers(QObject):
             if device.target == target and (str(setup.device or 0) == str(device.index) or (named and _is_name(setup))):
                 return entries, (target, device.index)
         entries.append((_title(target, running), (target, setup.device), running))
-        return sorted(entries, key=lambda entry: TARGETS.index(entry[1][0])), (target, setup.device)
+        return sorted(entries, key=lambda entry: list(TARGETS).index(entry[1][0])), (target, setup.device)
 
     def _choose(self, **changes: Any) -> None:
         self.chosen.emit(replace(self.setup, **changes))

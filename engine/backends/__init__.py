@@ -4,14 +4,13 @@ from importlib import import_module
 from typing import cast
 
 from engine.backends.base import Backend, Device
-
-_MODULES = {"cpu": "cpu", "neon": "cpu", "cl": "opencl", "gles": "gles", "reference": "reference"}
+from engine.targets import LISTED, TARGETS
 
 
 def backend(target: str) -> Backend:
-    return cast(Backend, import_module(f"{__name__}.{_MODULES[target]}"))
+    return cast(Backend, import_module(f"{__name__}.{TARGETS[target].backend}"))
 
 
 def devices() -> list[Device]:
     """Every device of every target. A target with none gives one entry whose `problem` says how to get it."""
-    return [device for target in ("cpu", "cl", "gles") for device in backend(target).devices()]
+    return [device for target in LISTED for device in backend(target).devices()]

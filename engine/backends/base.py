@@ -26,6 +26,7 @@ class Plan(Protocol):
 
     device: str
     """What really runs."""
+    notice: str | None
 
     def run(self, feeds: Mapping[str, Array]) -> tuple[Sequence[Step], Array]:
         """Compute from checked inputs, and return the steps that ran with their milliseconds.
@@ -40,7 +41,7 @@ class Plan(Protocol):
 
 
 class Backend(Protocol):
-    """The module that a target names."""
+    """The module that `engine.targets` registers for a target."""
 
     def devices(self) -> list[Device]: ...
 

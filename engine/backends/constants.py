@@ -3,9 +3,9 @@
 import numpy as np
 
 from engine.cache import Cache
-from engine.kernels.machine import round_up
-from engine.kernels.program import Program
-from engine.kernels.views import Storage
+from engine.compiler.program import Program
+from engine.ir.sizes import round_up
+from engine.ir.views import Storage
 from engine.tensor import Array
 
 

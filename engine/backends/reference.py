@@ -15,6 +15,7 @@ from engine.tensor import PICTURE, Array
 
 class ReferencePlan:
     device = "NumPy reference"
+    notice: str | None = None
 
     def __init__(self, graph: Graph, kept: Collection[str]) -> None:
         self._graph = graph

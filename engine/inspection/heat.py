@@ -71,10 +71,10 @@ def _rule(graph: Graph, node: Node) -> Rule | None:
         return lambda x: _layer_norm(op, weights, x)
     if isinstance(op, nodes.Mean):
         return lambda x: _mean(op, x)
-    if isinstance(op, nodes.Pooling) and op.kind != "l2" and _sees_all(op.sweeps(source), source):
+    if isinstance(op, nodes.Pooling) and op.kind != "l2" and _sees_all(op.window_axes(source), source):
         return (lambda x: _mean(op, x)) if op.kind == "average" else _maximum
     if isinstance(op, nodes.FullyConnected) or (
-        type(op) is nodes.Convolution and op.groups == 1 and _sees_all(op.sweeps, source)
+        type(op) is nodes.Convolution and op.groups == 1 and _sees_all(op.window_axes, source)
     ):
         matrix, bias = weights["weight"].reshape(shape[1], -1), weights.get("bias", 0)
         # einsum, not `@`: the threads of BLAS would spin on the cores that the next frame needs.
@@ -85,11 +85,9 @@ def _rule(graph: Graph, node: Node) -> Rule | None:
     return None
 
 
-def _sees_all(sweeps: tuple[nodes.window.Sweep, ...], source: tuple[int, ...]) -> bool:
+def _sees_all(window_axes: tuple[nodes.window.WindowAxis, ...], source: tuple[int, ...]) -> bool:
     """Whether the window is the whole map and nothing more."""
-    return all(
-        s.kernel == s.span == side and not s.before + s.after for s, side in zip(sweeps, source[2:], strict=True)
-    )
+    return all(s.kernel == s.span == side and not s.padded for s, side in zip(window_axes, source[2:], strict=True))
 
 
 def _elementwise(op: nodes.Op, weights: Weights, x: Array) -> tuple[Array, Backward]:

@@ -1,1 +1,1 @@
-"""The kernel language, each node's kernel written once in it, and the lowering of a graph to kernels."""
+"""Kernels, written in the language of `engine.ir`. A kernel's fields are its shapes and its schedule."""

@@ -1,21 +1,22 @@
 """Networks by name, repository, folder or ONNX file."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from engine.accessors.preprocessors import Channels
 from engine.accessors.weights import get_weights_accessor
-from engine.errors import InputError, OptionError
-from engine.labels import Labels
+from engine.errors import InputError, OptionError, PreprocessingNeeded, SizeNeeded
 from engine.networks import timm
 from engine.networks.catalogue import BUILT_IN, DEFAULT
 from engine.networks.hub import DownloadError
 from engine.networks.model import Model
 from engine.networks.network import Network, Result
-from engine.networks.preprocessing import PRESETS, InputSize, Overrides, PreprocessingNeeded, SizeNeeded
+from engine.networks.options import MODEL_KEYWORDS, RUN_KEYWORDS, ModelOptions
+from engine.networks.preprocessing import PRESETS
 from engine.networks.scores import ACTIVATIONS, ActivationNeeded
 from engine.networks.timm import download, is_downloaded
 from engine.options import Options, Progress, quiet
@@ -29,58 +30,33 @@ __all__ = [
 def load(
     network: str | Path = DEFAULT,
     *,
-    target: str = "cpu",
-    device: str | int | None = None,
-    threads: int | None = None,
-    fast_math: bool = False,
-    labels: Labels | None = None,
-    data: str | Path | None = None,
-    enable_tuner: bool = False,
-    tuner_file: str | Path | None = None,
-    input_size: InputSize | None = None,
-    preprocess: str | None = None,
-    mean: Channels | None = None,
-    std: Channels | None = None,
-    bgr: bool | None = None,
-    crop: float | None = None,
-    activation: str | None = None,
     dummies: Iterable[str] = (),
     taps: Iterable[str] = (),
     progress: Progress = quiet,
+    **keywords: Any,
 ) -> Network:
     """A built-in name, a timm repository, a folder or an `.onnx` file, compiled for a device.
 
-    The keywords are the command's options. `dummies` names nodes, stages or patterns to replace with a Dummy;
-    `taps` names inner tensors to keep for `classify(read=...)`.
+    `keywords` are the command's options, which are the fields of `Options` and of `ModelOptions`. `dummies` names
+    nodes, stages or patterns to replace with a Dummy; `taps` names inner tensors to keep for `classify(read=...)`.
     """
-    options = Options(target, device, threads, fast_math, enable_tuner, tuner_file)
-    model = describe(
-        network, labels=labels, data=data, input_size=input_size, dummies=dummies, progress=progress,
-        preprocess=preprocess, mean=mean, std=std, bgr=bgr, crop=crop, activation=activation,
-    )  # fmt: skip
-    return Network(model, options, taps=[taps] if isinstance(taps, str) else taps, progress=progress)
+    if unknown := keywords.keys() - {*RUN_KEYWORDS, *MODEL_KEYWORDS}:
+        raise TypeError(f"load() got an unexpected keyword argument {min(unknown)!r}")
+    options = Options(**{name: keywords.pop(name) for name in RUN_KEYWORDS if name in keywords})
+    model = describe(network, dummies=dummies, progress=progress, **keywords)
+    loaded = Network(model, options, taps=[taps] if isinstance(taps, str) else taps, progress=progress)
+    if loaded.session.notice is not None:
+        logging.getLogger("nodelens").warning("%s", loaded.session.notice)
+    return loaded
 
 
 def describe(
-    network: str | Path = DEFAULT,
-    *,
-    labels: Labels | None = None,
-    data: str | Path | None = None,
-    input_size: InputSize | None = None,
-    preprocess: str | None = None,
-    mean: Channels | None = None,
-    std: Channels | None = None,
-    bgr: bool | None = None,
-    crop: float | None = None,
-    activation: str | None = None,
-    dummies: Iterable[str] = (),
-    progress: Progress = quiet,
+    network: str | Path = DEFAULT, *, dummies: Iterable[str] = (), progress: Progress = quiet, **keywords: Any
 ) -> Model:
-    """The first half of `load`: the graph and its labels, with nothing compiled."""
+    """The first half of `load`: the graph and its labels, with nothing compiled. `keywords` are `ModelOptions`."""
     name, path = os.fspath(network), Path(os.path.expanduser(network))  # noqa: PTH111 - never raises
-    overrides = Overrides(preprocess, mean, std, bgr, crop)
-    if activation not in (None, *ACTIVATIONS):
-        raise OptionError(f"unknown activation {activation!r}: choose one of {', '.join(ACTIVATIONS)}")
+    given = ModelOptions(**keywords)
+    data = given.data
     # A folder that happens to share a built-in name does not hide it; `./resnet18` is the folder.
     local = not (isinstance(network, str) and name in BUILT_IN) and name != "" and os.path.exists(path)  # noqa: PTH110
     if local and data is not None:
@@ -88,9 +64,9 @@ def describe(
     if local and path.is_dir():
         path = _onnx_file_in(path) or path
     if local and not path.is_dir() and path.suffix.lower() != ".safetensors":
-        from engine.networks.imported import onnx_model
+        from engine.networks.from_onnx import onnx_model
 
-        model = onnx_model(path, labels, input_size, overrides, activation)
+        model = onnx_model(path, given.labels, given.input_size, given, given.activation)
     else:
         if local:
             config, weights = timm.from_folder(path if path.is_dir() else path.parent)
@@ -102,7 +78,7 @@ def describe(
             config, weights = timm.from_data(name, Path(data))
         else:
             config, weights = timm.from_hub(name, progress)
-        model = timm.timm_model(name, config, weights, labels, input_size, overrides, activation)
+        model = timm.timm_model(name, config, weights, given.labels, given.input_size, given, given.activation)
     patterns = [dummies] if isinstance(dummies, str) else list(dummies)
     return replace(model, graph=model.graph.with_dummies(patterns)) if patterns else model
 

@@ -13,22 +13,6 @@ InputSize = int | str | Sequence[int]
 """One side, (height, width), or the same as text: "224", "240x320"."""
 
 
-class PreprocessingNeeded(OptionError):
-    """A network that does not say how its pictures are prepared."""
-
-
-class SizeNeeded(OptionError):
-    """A network that leaves its pictures' height and width open."""
-
-
-class UnfitPreprocessing(OptionError):
-    """A preprocessing whose values the network's integer input cannot hold."""
-
-
-class SizeFixed(OptionError):
-    """An input size that differs from the one that the network is fixed at."""
-
-
 class Preprocessing(NamedTuple):
     """`(x / 255 - mean) / std` of the central `crop`. What is None has not been stated."""
 

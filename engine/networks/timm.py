@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from engine.accessors.weights import WeightsAccessor, get_weights_accessor
-from engine.errors import EngineError, GraphError, InputError, OptionError
+from engine.errors import EngineError, GraphError, InputError, OptionError, PreprocessingNeeded
 from engine.labels import Labels
 from engine.networks import hub, mobile, resnet
 from engine.networks.catalogue import BUILT_IN, repository_of
 from engine.networks.config import Config
 from engine.networks.model import Model, last_feature_map
-from engine.networks.preprocessing import PRESETS, InputSize, Overrides, PreprocessingNeeded, sides
+from engine.networks.preprocessing import PRESETS, InputSize, Overrides, sides
 from engine.networks.scores import append_scores, choose_activation
 from engine.options import Progress, quiet
 from engine.stream import Stream

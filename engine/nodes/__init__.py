@@ -1,7 +1,7 @@
 """The kinds of node. Each states its attributes, output shape, cost and plain NumPy meaning."""
 
 from engine.nodes.base import Op
-from engine.nodes.convolution import Convolution, Deconvolution, DepthwiseConvolution, FullyConnected
+from engine.nodes.convolution import Convolution, Deconvolution, DepthwiseConvolution, FullyConnected, MatMul
 from engine.nodes.edges import Const, Dummy, Identity, Input, Output, Profile
 from engine.nodes.elementwise import Activation, Dequantize, Eltwise, Quantize
 from engine.nodes.movement import ChannelShuffle, Concatenate, Flatten, Pad, Permute, Reshape, Slice, Split
@@ -13,7 +13,7 @@ from engine.nodes.resize import Resize
 __all__ = [
     "Activation", "BatchNormalization", "ChannelShuffle", "Concatenate", "Const", "Convolution", "Crop",
     "Deconvolution", "DepthwiseConvolution", "Dequantize", "Dummy", "Eltwise", "Flatten", "Framing",
-    "FullyConnected", "Identity", "Input", "LayerNormalization", "Mean", "Normalization", "Normalize", "Op",
-    "Output", "Pad", "Permute", "PictureResize", "Pooling", "Profile", "Quantize", "Reshape", "Resize",
+    "FullyConnected", "Identity", "Input", "LayerNormalization", "MatMul", "Mean", "Normalization", "Normalize",
+    "Op", "Output", "Pad", "Permute", "PictureResize", "Pooling", "Profile", "Quantize", "Reshape", "Resize",
     "Scale", "Slice", "Softmax", "Split",
 ]  # fmt: skip

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from engine.errors import GraphError
 from engine.nodes.base import Op, Weights, require
-from engine.nodes.window import Padding, Pair, Sweep, image_shape, pair, sweeps, taps
+from engine.nodes.window import Padding, Pair, WindowAxis, image_shape, pair, taps, window_axes
 from engine.tensor import Array, Shape, Spec
 
 
@@ -45,12 +46,12 @@ class Convolution(Linear):
     groups: int = 1
 
     @property
-    def sweeps(self) -> tuple[Sweep, Sweep]:
-        return sweeps(self.kernel, self.stride, self.dilation, self.padding)
+    def window_axes(self) -> tuple[WindowAxis, WindowAxis]:
+        return window_axes(self.kernel, self.stride, self.dilation, self.padding)
 
     def sides(self, height: int, width: int) -> tuple[int, int]:
-        down, across = self.sweeps
-        return down.outputs(height), across.outputs(width)
+        axis_h, axis_w = self.window_axes
+        return axis_h.outputs(height), axis_w.outputs(width)
 
     def shape(self, *inputs: Shape) -> Shape:
         batch, channels, height, width = image_shape(inputs[0])
@@ -67,7 +68,7 @@ class Convolution(Linear):
         shape = self.shape(x.shape)
         grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
         y = np.zeros((shape[0], *grouped.shape[:2], shape[2] * shape[3]), x.dtype)
-        for i, j, seen in taps(x, *self.sweeps, shape[2:], 0):
+        for i, j, seen in taps(x, *self.window_axes, shape[2:], 0):
             y += np.ascontiguousarray(grouped[..., i, j]) @ seen.reshape(shape[0], self.groups, -1, y.shape[3])
         return y.reshape(shape)
 
@@ -107,8 +108,10 @@ class Deconvolution(Convolution):
     def sides(self, height: int, width: int) -> tuple[int, int]:
         require(min(pair(self.output_padding)) >= 0, "output padding must not be negative")
         rows, columns = (
-            sweep.reach(side) - sweep.before - sweep.after + extra
-            for sweep, side, extra in zip(self.sweeps, (height, width), pair(self.output_padding), strict=True)
+            window_axis.input_extent(side) - window_axis.pad_begin - window_axis.pad_end + extra
+            for window_axis, side, extra in zip(
+                self.window_axes, (height, width), pair(self.output_padding), strict=True
+            )
         )
         return rows, columns
 
@@ -121,15 +124,15 @@ class Deconvolution(Convolution):
     def product(self, x: Array, weight: Array) -> Array:
         batch, _, height, width = x.shape
         _, _, rows, columns = self.shape(x.shape)
-        down, across = self.sweeps
-        tall, wide = down.before + rows + down.after, across.before + columns + across.after
+        axis_h, axis_w = self.window_axes
+        tall, wide = axis_h.pad_begin + rows + axis_h.pad_end, axis_w.pad_begin + columns + axis_w.pad_end
         y = np.zeros((batch, self.channels, tall, wide), x.dtype)
         grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
-        for i, j in np.ndindex(down.kernel, across.kernel):
+        for i, j in np.ndindex(axis_h.kernel, axis_w.kernel):
             spread = grouped[..., i, j].transpose(0, 2, 1) @ x.reshape(batch, self.groups, -1, height * width)
-            hit = y[:, :, i * down.dilation :: down.stride, j * across.dilation :: across.stride]
+            hit = y[:, :, i * axis_h.dilation :: axis_h.stride, j * axis_w.dilation :: axis_w.stride]
             hit[:, :, :height, :width] += spread.reshape(batch, -1, height, width)
-        return y[:, :, down.before : down.before + rows, across.before : across.before + columns]
+        return y[:, :, axis_h.pad_begin : axis_h.pad_begin + rows, axis_w.pad_begin : axis_w.pad_begin + columns]
 
 
 @dataclass(frozen=True)
@@ -148,3 +151,24 @@ class FullyConnected(Linear):
 
     def product(self, x: Array, weight: Array) -> Array:
         return np.asarray(x.reshape(len(x), -1) @ weight.T)
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """The product of two computed tensors over their last two axes. The axes before those broadcast, as in NumPy."""
+
+    arity = 2
+
+    def shape(self, *inputs: Shape) -> Shape:
+        a, b = inputs
+        require(min(len(a), len(b)) >= 2 and a[-1] == b[-2], f"shapes {a} and {b} do not multiply")
+        try:
+            return *np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1]
+        except ValueError:
+            raise GraphError(f"shapes {a} and {b} do not broadcast") from None
+
+    def flops(self, inputs: Sequence[Spec], output: Spec) -> int:
+        return 2 * output.size * inputs[0].shape[-1]
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        return np.asarray(inputs[0] @ inputs[1])

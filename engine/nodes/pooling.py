@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from engine.nodes.base import Op, Weights, require, resolve_axis
-from engine.nodes.window import Padding, Pair, Sweep, image_shape, sweeps, taps
+from engine.nodes.window import Padding, Pair, WindowAxis, image_shape, taps, window_axes
 from engine.tensor import Array, Shape, Spec
 
 
@@ -25,34 +25,37 @@ class Pooling(Op):
     ceil: bool = False
     count_padding: bool = False
 
-    def sweeps(self, source: Shape) -> tuple[Sweep, Sweep]:
+    def window_axes(self, source: Shape) -> tuple[WindowAxis, WindowAxis]:
         kernel = image_shape(source)[2:] if self.kernel is None else self.kernel
-        return sweeps(kernel, kernel if self.stride is None else self.stride, self.dilation, self.padding)
+        return window_axes(kernel, kernel if self.stride is None else self.stride, self.dilation, self.padding)
 
     def shape(self, *inputs: Shape) -> Shape:
         require(self.kind in ("max", "average", "l2"), f"{self.kind!r} is not max, average or l2")
         batch, channels, height, width = image_shape(inputs[0])
-        down, across = self.sweeps(inputs[0])
-        for sweep in (down, across):
-            require(max(sweep.before, sweep.after) < sweep.span, "the padding must be less than the window")
-        return batch, channels, down.outputs(height, self.ceil), across.outputs(width, self.ceil)
+        axis_h, axis_w = self.window_axes(inputs[0])
+        for window_axis in (axis_h, axis_w):
+            require(
+                max(window_axis.pad_begin, window_axis.pad_end) < window_axis.span,
+                "the padding must be less than the window",
+            )
+        return batch, channels, axis_h.outputs(height, self.ceil), axis_w.outputs(width, self.ceil)
 
     def flops(self, inputs: Sequence[Spec], output: Spec) -> int:
-        down, across = self.sweeps(inputs[0].shape)
-        return output.size * down.kernel * across.kernel
+        axis_h, axis_w = self.window_axes(inputs[0].shape)
+        return output.size * axis_h.kernel * axis_w.kernel
 
     def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
         x = inputs[0]
-        size, (down, across) = self.shape(x.shape)[2:], self.sweeps(x.shape)
+        size, (axis_h, axis_w) = self.shape(x.shape)[2:], self.window_axes(x.shape)
         if self.kind == "max":
-            return np.asarray(np.max([seen for *_, seen in taps(x, down, across, size, -np.inf)], axis=0))
-        total = sum(seen for *_, seen in taps(x * x if self.kind == "l2" else x, down, across, size, 0))
+            return np.asarray(np.max([seen for *_, seen in taps(x, axis_h, axis_w, size, -np.inf)], axis=0))
+        total = sum(seen for *_, seen in taps(x * x if self.kind == "l2" else x, axis_h, axis_w, size, 0))
         ones = np.ones((1, 1, *x.shape[2:]), x.dtype)
         if self.count_padding:
-            edges = [(0, 0), (0, 0), (down.before, down.after), (across.before, across.after)]
+            edges = [(0, 0), (0, 0), (axis_h.pad_begin, axis_h.pad_end), (axis_w.pad_begin, axis_w.pad_end)]
             ones = np.pad(ones, edges, constant_values=1)
-            down, across = replace(down, before=0), replace(across, before=0)
-        mean = np.asarray(total / sum(seen for *_, seen in taps(ones, down, across, size, 0)))
+            axis_h, axis_w = replace(axis_h, pad_begin=0), replace(axis_w, pad_begin=0)
+        mean = np.asarray(total / sum(seen for *_, seen in taps(ones, axis_h, axis_w, size, 0)))
         return np.asarray(np.sqrt(mean)) if self.kind == "l2" else mean
 
 

@@ -26,50 +26,63 @@ def image_shape(shape: Shape) -> tuple[int, int, int, int]:
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """A window's path along one axis."""
+class WindowAxis:
+    """A sliding window's geometry along one axis."""
 
     kernel: int = 1
     stride: int = 1
     dilation: int = 1
-    before: int = 0
-    after: int = 0
+    pad_begin: int = 0
+    pad_end: int = 0
 
     @property
     def span(self) -> int:
+        """The kernel's size with its dilation."""
         return (self.kernel - 1) * self.dilation + 1
 
-    def reach(self, outputs: int) -> int:
+    @property
+    def padded(self) -> bool:
+        return self.pad_begin > 0 or self.pad_end > 0
+
+    def input_extent(self, outputs: int) -> int:
         """How many padded positions that many outputs cover."""
         return (outputs - 1) * self.stride + self.span
 
     def outputs(self, size: int, ceil: bool = False) -> int:
-        room = size + self.before + self.after - self.span
+        room = size + self.pad_begin + self.pad_end - self.span
         count = (room + (self.stride - 1 if ceil else 0)) // self.stride + 1
         require(count > 0, f"a window of {self.span} does not fit a padded side of {room + self.span}")
         # Rounding up must not add a window that starts beyond the picture.
-        return count - (ceil and (count - 1) * self.stride >= size + self.before)
+        if ceil and (count - 1) * self.stride >= size + self.pad_begin:
+            return count - 1
+        return count
 
 
-def sweeps(kernel: Pair, stride: Pair, dilation: Pair, padding: Padding) -> tuple[Sweep, Sweep]:
-    """The vertical and the horizontal sweep."""
+POINT = WindowAxis()
+"""The window of a 1x1 convolution."""
+
+
+def window_axes(kernel: Pair, stride: Pair, dilation: Pair, padding: Padding) -> tuple[WindowAxis, WindowAxis]:
+    """For the height and the width."""
     pads = (padding,) * 4 if isinstance(padding, int) else tuple(padding)
     require(len(pads) in (2, 4), f"padding {padding} must be one, two or four numbers")
     require(min(pads) >= 0, f"padding {padding} must not be negative")
     sizes = pair(kernel), pair(stride), pair(dilation)
     require(min(map(min, sizes)) >= 1, "kernel, stride and dilation must be at least 1")
-    down, across = (Sweep(sizes[0][i], sizes[1][i], sizes[2][i], pads[i], pads[i - 2]) for i in (0, 1))
-    return down, across
+    axis_h, axis_w = (WindowAxis(sizes[0][i], sizes[1][i], sizes[2][i], pads[i], pads[i - 2]) for i in (0, 1))
+    return axis_h, axis_w
 
 
-def taps(x: Array, down: Sweep, across: Sweep, size: Shape, fill: float) -> Iterator[tuple[int, int, Array]]:
+def taps(
+    x: Array, axis_h: WindowAxis, axis_w: WindowAxis, size: Shape, fill: float
+) -> Iterator[tuple[int, int, Array]]:
     """For each place in the window, the input that it sees from each of the `size` outputs."""
     edges = [
-        (sweep.before, max(0, sweep.reach(outputs) - sweep.before - side))
-        for sweep, outputs, side in zip((down, across), size, x.shape[2:], strict=True)
+        (window_axis.pad_begin, max(0, window_axis.input_extent(outputs) - window_axis.pad_begin - side))
+        for window_axis, outputs, side in zip((axis_h, axis_w), size, x.shape[2:], strict=True)
     ]
     padded = np.pad(x, [(0, 0), (0, 0), *edges], constant_values=fill)
-    for i in range(down.kernel):
-        for j in range(across.kernel):
-            seen = padded[:, :, i * down.dilation :: down.stride, j * across.dilation :: across.stride]
+    for i in range(axis_h.kernel):
+        for j in range(axis_w.kernel):
+            seen = padded[:, :, i * axis_h.dilation :: axis_h.stride, j * axis_w.dilation :: axis_w.stride]
             yield i, j, seen[:, :, : size[0], : size[1]]

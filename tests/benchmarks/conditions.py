@@ -18,7 +18,7 @@ from unittest import mock
 import numpy as np
 
 import engine
-from engine.backends.cpu import compiler, runner
+from engine.backends.cpu import jit, runner
 from engine.backends.cpu.isa import available
 from engine.networks import BUILT_IN
 
@@ -77,12 +77,12 @@ def profiling(net):
     """Against the same plan with a runner that takes no timestamps, and with no profile made."""
     isa, plan, zeros = available()[0], net.session._plan, np.zeros(1)
     source = runner.source(isa).replace("br i1 %caller, label %stamp", "br i1 false, label %stamp")
-    blind = compiler.Library(isa, [compiler.compile_object(source, compiler.target_machine(isa))])
+    blind = jit.Library(isa, [jit.compile_object(source, jit.target_machine(isa))])
     ratios = []
     for _ in range(100):
         profiled = quickest(net)
         with (
-            mock.patch.object(plan._crew, "_start", type(plan._crew._start)(blind.address("start"))),
+            mock.patch.object(plan._pool, "_start", type(plan._pool._start)(blind.address("start"))),
             mock.patch.object(plan._program.shortcuts["normalize"], "times", lambda ms: zeros),
             mock.patch.object(net.session, "_finish", lambda start: None),
         ):

@@ -12,7 +12,7 @@ import pytest
 
 import engine
 from engine import Options, Session, cache, nodes
-from engine.backends.cpu import compiler
+from engine.backends.cpu import jit
 from engine.cache import Cache
 from tests.cpu_harness import RUNNABLE, instruction_set
 from tests.operators import RELU, Bench
@@ -42,14 +42,14 @@ def files(folder):
 def test_a_second_build_makes_nothing(entries, monkeypatch):
     small().check(CPU)
     before = files(entries)
-    monkeypatch.delattr(compiler, "compile_object")
+    monkeypatch.delattr(jit, "compile_object")
     small().check(CPU)
     assert before and files(entries) == before
 
 
 def test_other_weights_share_the_code_but_not_the_answer(entries, monkeypatch):
     small(0).check(CPU)
-    monkeypatch.delattr(compiler, "compile_object")
+    monkeypatch.delattr(jit, "compile_object")
     small(1).check(CPU)
 
 
@@ -67,12 +67,12 @@ def test_a_weights_file_that_changes_in_place_is_read_again(tmp_path):
 
 
 def test_each_processor_has_its_own_code(monkeypatch):
-    compiled, compile_object = [], compiler.compile_object
-    monkeypatch.setattr(compiler, "compile_object", lambda *given: compiled.append(1) or compile_object(*given))
+    compiled, compile_object = [], jit.compile_object
+    monkeypatch.setattr(jit, "compile_object", lambda *given: compiled.append(1) or compile_object(*given))
     counts = []
     for name in [*RUNNABLE, "another LLVM"]:
         if name not in RUNNABLE:
-            monkeypatch.setattr(compiler, "TOOLCHAIN", name)
+            monkeypatch.setattr(jit, "TOOLCHAIN", name)
         with instruction_set(name if name in RUNNABLE else next(iter(RUNNABLE))):
             b = Bench()
             b.out(b.input(3), RELU)
@@ -85,7 +85,7 @@ def test_each_processor_has_its_own_code(monkeypatch):
 def test_an_edit_to_the_source_changes_every_key(tmp_path, monkeypatch):
     copy = shutil.copytree(ROOT / "engine", tmp_path / "engine", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(cache, "__file__", str(copy / "cache.py"))
-    monkeypatch.setattr(cache, "generator", cache.generator.__wrapped__)
+    monkeypatch.setattr(cache, "source_hash", cache.source_hash.__wrapped__)
     Cache().put("key", b"code")
     assert Cache().get("key").tobytes() == b"code"
     with (copy / "kernels/product.py").open("a") as file:
@@ -195,7 +195,7 @@ def test_a_read_only_cache_is_still_read(entries, monkeypatch):
         os.utime(path, (1e9, 1e9))
     for name in ("utime", "replace", "unlink", "chmod"):
         monkeypatch.setattr(os, name, refuse)
-    monkeypatch.delattr(compiler, "compile_object")
+    monkeypatch.delattr(jit, "compile_object")
     small().check(CPU)
     small(1).check(CPU)
     monkeypatch.undo()

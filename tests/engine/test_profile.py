@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from engine import Options, Session, Stream, nodes
-from engine.backends.cpu import compiler
+from engine.backends.cpu import jit
 from engine.profile import RunProfile
 from tests.operators import RELU, Bench
 from tests.random_graphs import RandomGraph
@@ -90,10 +90,10 @@ def test_percentiles_are_taken_row_by_row():
 @pytest.fixture
 def compiles(tmp_path, monkeypatch):
     """Has an entry for each compile since the classifier was first built."""
-    seen, compile_object = [], compiler.compile_object
+    seen, compile_object = [], jit.compile_object
     monkeypatch.setenv("NODELENS_CACHE", str(tmp_path))
     profile(classifier())
-    monkeypatch.setattr(compiler, "compile_object", lambda *given: seen.append(1) or compile_object(*given))
+    monkeypatch.setattr(jit, "compile_object", lambda *given: seen.append(1) or compile_object(*given))
     return seen
 
 

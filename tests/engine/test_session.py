@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 from engine import EngineError, GraphError, InputError, Options, Session, Stream, nodes
-from engine.backends.cpu import compiler
+from engine.backends.cpu import jit
 from engine.weights import Weight
 from tests.operators import EXACT, RELU, Bench, assert_close
 from tests.targets import TARGETS
@@ -255,6 +255,6 @@ def test_too_much_memory_is_refused_before_any_work(target, kind, monkeypatch):
     s = Stream(weights=unread).input((1, 2**14) if kind == "weights" else (1, 64, 2048, 2048))
     for i in range(5):
         s.add(nodes.FullyConnected(2**14, bias=False) if kind == "weights" else RELU).output(f"out{i}")
-    monkeypatch.delattr(compiler, "compile_object")
+    monkeypatch.delattr(jit, "compile_object")
     with pytest.raises(GraphError, match=f"its {kind} need .* over the limit of 4 GiB"):
         Session(s.graph, Options(target))

@@ -1,16 +1,17 @@
-"""What a plan needs of an API."""
+"""The interface that a backend implements over a compute API, and the helpers that such drivers share."""
 
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
+from engine.backends import backend
 from engine.backends.base import Device
 from engine.cache import Cache
 from engine.errors import TargetError
-from engine.kernels.base import Kernel
-from engine.kernels.machine import Machine
-from engine.options import Progress
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.machine import Machine
+from engine.options import Options, Progress
 from engine.tensor import Array
 
 SCHEDULES = "NODELENS_SCHEDULES"
@@ -31,7 +32,7 @@ Transfer = tuple[Place, Array]
 """With a contiguous array."""
 
 
-class CrowdedError(Exception):
+class WorkGroupTooLargeError(Exception):
     """Compiled kernels take so many registers that their work-groups must be smaller."""
 
     def __init__(self, limits: dict[str, int]) -> None:
@@ -62,9 +63,14 @@ class Driver(Protocol):
         """Does all that in order and waits. Returns the milliseconds of the uploads, and of each launch."""
 
     def measure_tick(self) -> float:
-        """What `tick` is, by the wall clock."""
+        """Measures `tick` against the wall clock."""
 
     def close(self) -> None: ...
+
+
+def open_driver(options: Options) -> Driver:
+    """A backend that uses `compute.building` has a function of this name in its package."""
+    return cast(Driver, cast(Any, backend(options.target)).open_driver(options))
 
 
 def forced_schedules() -> str:
@@ -80,7 +86,7 @@ def require_unforked(api: str) -> None:
 
 
 def tick_of(stamp: Callable[[], int]) -> float:
-    """From a function that reads a device's clock. Apple silicon has been reported to count in other units."""
+    """Nanoseconds in a unit of the clock that `stamp` reads. Apple silicon has been reported not to count in them."""
     stamps, walls = [], []
     for pause in (0, 0, _PAUSE_S):
         time.sleep(pause)
@@ -88,7 +94,9 @@ def tick_of(stamp: Callable[[], int]) -> float:
         stamps.append(stamp())
         walls.append(time.perf_counter_ns())
     ticks, least, most = stamps[-1] - stamps[-2], walls[-2] - walls[-3], walls[-1] - walls[-4]
-    return 0.0 if ticks <= 1 else 1.0 if 0.9 * least < ticks < 1.1 * most else (least + most) / 2 / ticks
+    if ticks <= 1:
+        return 0.0
+    return 1.0 if 0.9 * least < ticks < 1.1 * most else (least + most) / 2 / ticks
 
 
 def choose_device(devices: Sequence[Device], wanted: str | int | None) -> Device:

@@ -8,23 +8,24 @@ import numpy as np
 from engine.backends.compute.driver import Driver, Place, Transfer
 from engine.backends.constants import fill_constant, place_constants
 from engine.cache import Cache
+from engine.compiler.program import Program, require_finite
 from engine.errors import TargetError
-from engine.kernels.language import ALIGNMENT
-from engine.kernels.machine import round_up
-from engine.kernels.picture import Cut, Cutter
-from engine.kernels.program import Program, require_finite
-from engine.kernels.views import Storage
+from engine.ir.builder import ALIGNMENT
+from engine.ir.sizes import round_up
+from engine.ir.views import Storage
+from engine.kernels.common.picture import ResizeArguments, ResizeTables
 from engine.options import Progress
 from engine.profile import Step
 from engine.tensor import Array
 
 
 class QueuePlan:
-    """It owns the driver. A frame brings back the tensors that were read after the last, at first the `outputs`."""
+    """Owns the driver. A frame downloads the tensors that were read after the one before; the first, the `outputs`."""
 
     def __init__(
         self, driver: Driver, program: Program, outputs: Collection[str], device: str, progress: Progress
     ) -> None:
+        self.notice: str | None = None
         self.device, self._driver, self._program, self._wanted = device, driver, program, set(outputs)
         store = Cache()
         self._places = allocate(driver, program)
@@ -35,7 +36,7 @@ class QueuePlan:
             driver.run([(self._places[storage], values)], (), ())
         store.trim()
         self._bind(self._places.keys())
-        self._cuts: dict[Storage, tuple[Cut, int]] = {}
+        self._tables: dict[Storage, tuple[ResizeTables, int]] = {}
         self._fetched: dict[Storage, Array] = {}
         self._kernel_ms: Array = np.zeros(0)
 
@@ -47,9 +48,9 @@ class QueuePlan:
             if view := program.feeds.get(name):
                 require_finite(name, array)
                 uploads.append((self._places[view.storage], np.ascontiguousarray(array)))
-        for name, cutter in program.cutters:
+        for name, resize in program.resizes:
             if name in feeds:
-                uploads += self._cut(cutter, feeds[name])
+                uploads += self._bind_picture(resize, feeds[name])
         self._fetched = {}
         fetched, self._wanted = self._room_for(self._wanted), set()
         downloads = [(self._places[storage], values) for storage, values in fetched.items()]
@@ -57,7 +58,7 @@ class QueuePlan:
         ms = self._driver.run(uploads, self._launches[route.first :], downloads)
         self._fetched, self._kernel_ms, times = fetched, ms[1:], route.times(ms[1:])
         times[0] += (ready - start) * 1e3 + ms[0]
-        if route.steps[-1].kernel == "host":
+        if route.steps[-1].on_host:
             times[-1] += max(0.0, (perf_counter() - ready) * 1e3 - ms.sum())
         return route.steps, times
 
@@ -88,24 +89,24 @@ class QueuePlan:
             if any(s in changed for s in kernel.arguments) and all(s in self._places for s in kernel.arguments):
                 self._driver.bind(launch, [self._places[storage] for storage in kernel.arguments])
 
-    def _cut(self, cutter: Cutter, picture: Array) -> list[Transfer]:
+    def _bind_picture(self, resize: ResizeArguments, picture: Array) -> list[Transfer]:
         """A picture has a block of its own, which grows by doubling. Its tables go up only when its size changes."""
-        region, cut = cutter.cut(picture, compact=True)
-        pixels = cutter.pixels.storage
-        last, room = self._cuts.get(pixels, (None, 0))
-        if last is not cut:
-            self._cuts.pop(pixels, None)
-            sizes = cut.places.nbytes, cut.weights.nbytes, cut.between, region.nbytes
+        region, tables = resize.crop(picture, compact=True)
+        pixels = resize.pixels.storage
+        last, room = self._tables.get(pixels, (None, 0))
+        if last is not tables:
+            self._tables.pop(pixels, None)
+            sizes = tables.places.nbytes, tables.weights.nbytes, tables.intermediate, region.nbytes
             *offsets, size = np.cumsum([0, *(round_up(size, ALIGNMENT) for size in sizes)]).tolist()
             if size > room:
                 room = max(size, min(2 * room, self._driver.largest_block))
                 self._places[pixels] = Place(_block(self._driver, room, "the picture needs"), 0)
-            storages = [view.storage for view in (cutter.places, cutter.weights, cutter.between, cutter.pixels)]
+            storages = [view.storage for view in (resize.places, resize.weights, resize.intermediate, resize.pixels)]
             places = [Place(self._places[pixels].block, offset) for offset in offsets]
             self._places.update(zip(storages, places, strict=True))
             self._bind(storages)
-            self._driver.run([(places[0], cut.places), (places[1], cut.weights)], (), ())
-            self._cuts[pixels] = cut, room
+            self._driver.run([(places[0], tables.places), (places[1], tables.weights)], (), ())
+            self._tables[pixels] = tables, room
         return [(self._places[pixels], region)]
 
 

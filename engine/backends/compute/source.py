@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.kernels.language import INDEX, Builder, Instruction, Memory, Type, Value
+from engine.ir.builder import INDEX, Builder, Instruction, Memory, Type, Value
 
 _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "shl": "<<", "shr": ">>",
@@ -110,7 +110,7 @@ class Renderer:
                 return self.choose(self.compare("lt", *((b, a) if op == "min" else (a, b))), a.type, b, a)
             case "shuffle":
                 return self.swizzle(operands[0], extra)
-            case "spread" | "vector":
+            case "splat" | "vector":
                 return self.construct(result.type, names)
             case "fma":
                 return "{} * {} + {}".format(*names)

@@ -8,14 +8,13 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from engine.errors import TargetError
-from engine.kernels.machine import Machine
+from engine.kernels.common.machine import Machine
 
 
 @dataclass(frozen=True)
 class Isa:
     name: str
     machine: Machine
-    """With the 16-bit type that fast math would use."""
     cpu: str
     features: tuple[str, ...] = ()
     """What LLVM may use beyond `cpu`."""
@@ -26,18 +25,18 @@ class Isa:
     """In lanes."""
 
 
-_X86 = Machine(4, 16, narrow="int16", fused_pairs=False)
+_X86 = Machine(4, 16, fast_type="int16", fused_dot=False)
 SSE = Isa("SSE4.2", _X86, "x86-64-v2", dot="pmaddwd", widest_dot=4)
 AVX2 = Isa("AVX2", replace(_X86, lanes=8), "x86-64-v3", dot="pmaddwd", widest_dot=8)
 AVX512 = Isa("AVX-512", replace(_X86, lanes=16, registers=32), "x86-64-v4", dot="pmaddwd", widest_dot=16)
 NEON = Isa("NEON", Machine(4, 32, by_element=True), "generic", ("neon",), arm=True)
-NEON_FP16 = replace(NEON, machine=replace(NEON.machine, narrow="float16"), features=("neon", "fullfp16"))
+NEON_FP16 = replace(NEON, machine=replace(NEON.machine, fast_type="float16"), features=("neon", "fullfp16"))
 
 
 def with_vnni(isa: Isa) -> Isa:
     # Without the tuning flag, LLVM splits the instruction in two to shorten a chain that the tile already hides.
     features = "avx512vnni" if isa.machine.lanes == 16 else "avxvnni", "fast-dpwssd"
-    return replace(isa, machine=replace(isa.machine, fused_pairs=True), features=features, dot="vpdpwssd")
+    return replace(isa, machine=replace(isa.machine, fused_dot=True), features=features, dot="vpdpwssd")
 
 
 @cache

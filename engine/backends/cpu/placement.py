@@ -1,4 +1,4 @@
-"""Which cores a crew's threads run on. Only Linux lets a program say; elsewhere this does nothing."""
+"""Which cores a pool's threads run on. Only Linux lets a program say; elsewhere this does nothing."""
 
 import ctypes
 import os
@@ -26,12 +26,12 @@ class Placement:
         self._workers, self.big = workers, big
         self._avoided: int | None = None
 
-    def spread(self) -> None:
+    def avoid_caller(self) -> None:
         """Keeps the workers off the caller's core, where the system would often wake them to take turns with it."""
         if (core := _current_core()) != self._avoided:
             self._move(core)
 
-    def gather(self) -> None:
+    def allow_caller(self) -> None:
         """Lets a worker that has lost its core finish its task on the caller's."""
         if self._avoided is not None:
             self._move(None)

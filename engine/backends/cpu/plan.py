@@ -11,39 +11,41 @@ import numpy as np
 
 from engine.backends.constants import fill_constant, place_constants
 from engine.backends.cores import usable_cores
-from engine.backends.cpu import compiler, runner
-from engine.backends.cpu.crew import Crew
+from engine.backends.cpu import jit, runner
 from engine.backends.cpu.isa import Isa
 from engine.backends.cpu.memory import address, allocate
+from engine.backends.cpu.pool import ThreadPool
 from engine.backends.cpu.render import MEMO_BYTES, render
 from engine.cache import Cache
+from engine.compiler import compile_graph
+from engine.compiler.program import Program, require_finite, require_room
 from engine.graph import Graph
-from engine.kernels.base import Kernel
-from engine.kernels.language import ALIGNMENT
-from engine.kernels.lowering import lower
-from engine.kernels.machine import round_up
-from engine.kernels.program import Program, require_finite, require_room
-from engine.kernels.views import Storage
+from engine.ir.builder import ALIGNMENT
+from engine.ir.sizes import round_up
+from engine.ir.views import Storage
+from engine.kernels.common.kernel import Kernel
 from engine.options import Options, Progress
 from engine.profile import Step
 from engine.tensor import Array
+from engine.text import counted
 from engine.weights import digest
 
 
 def describe(isa: Isa, threads: int, fast_math: bool = False) -> str:
-    arithmetic = f", {isa.machine.narrow or 'float32'}" if fast_math else ""
-    return f"{isa.name}, {threads} thread{'s' * (threads > 1)}{arithmetic}"
+    arithmetic = f", {isa.machine.fast_type or 'float32'}" if fast_math else ""
+    return f"{isa.name}, {counted(threads, 'thread')}{arithmetic}"
 
 
 class CpuPlan:
+    notice: str | None = None
+
     def __init__(self, graph: Graph, kept: Collection[str], isa: Isa, options: Options, progress: Progress) -> None:
         cores = usable_cores()
         threads = options.threads or cores.threads
         self.device = describe(isa, threads, options.fast_math)
-        near, own_cache = cores.caches or (isa.machine.near_cache, isa.machine.own_cache)
-        narrow = isa.machine.narrow if options.fast_math else None
-        machine = replace(isa.machine, workers=threads, narrow=narrow, near_cache=near, own_cache=own_cache)
-        program = self._program = lower(graph, kept, machine)
+        l1_bytes, l2_bytes = cores.caches or (isa.machine.l1_bytes, isa.machine.l2_bytes)
+        machine = replace(isa.machine, workers=threads, l1_bytes=l1_bytes, l2_bytes=l2_bytes)
+        program = self._program = compile_graph(graph, kept, machine, fast_math=options.fast_math)
         store = Cache()
         self._memory = bind_memory(program, store, progress)
         library, entries, scratch = _load(program.kernels, isa, store, progress)
@@ -65,12 +67,12 @@ class CpuPlan:
         self._watched = {view.storage for view, _ in program.kept.values()}
         self._bound: dict[Storage, Array] = {}
         own = cores.big if cores.big and threads <= len(cores.big) else None
-        self._crew = Crew(library, table, scratch, threads, own, (self._memory, self._arguments))
-        self._closer = weakref.finalize(self, self._crew.close)
+        self._pool = ThreadPool(library, table, scratch, threads, own, (self._memory, self._arguments))
+        self._closer = weakref.finalize(self, self._pool.close)
 
     def run(self, feeds: Mapping[str, Array]) -> tuple[Sequence[Step], Array]:
         start, program = perf_counter(), self._program
-        self._crew.ring()
+        self._pool.wake()
         route = program.route(feeds)
         # Each frame sets every address that can change, so that one which was refused or interrupted leaves none.
         for name, view in program.feeds.items():
@@ -83,9 +85,11 @@ class CpuPlan:
                 else:
                     view.array(memory)[...] = array
             self._point(view.storage, memory)
-        regions = [self._cut(name, index, feeds) for index, (name, _) in enumerate(program.cutters) if name in feeds]
+        regions = [
+            self._bind_picture(name, index, feeds) for index, (name, _) in enumerate(program.resizes) if name in feeds
+        ]
         host_ms = (perf_counter() - start) * 1e3
-        times = route.times(self._crew.run(route.first))
+        times = route.times(self._pool.run(route.first))
         del regions
         times[0] += host_ms
         return route.steps, times
@@ -102,14 +106,18 @@ class CpuPlan:
         for slot in self._slots[storage]:
             self._arguments[slot] = place
 
-    def _cut(self, name: str, index: int, feeds: Mapping[str, Array]) -> Array:
-        cutter = self._program.cutters[index][1]
-        region, cut = cutter.cut(feeds[name])
-        self._point(cutter.pixels.storage, region)
-        if self._bound.get(cutter.places.storage) is not cut.places:
-            self._bound.pop(cutter.places.storage, None)  # Until all three are in place.
-            between = np.empty(cut.between, np.uint8)
-            for view, array in ((cutter.weights, cut.weights), (cutter.between, between), (cutter.places, cut.places)):
+    def _bind_picture(self, name: str, index: int, feeds: Mapping[str, Array]) -> Array:
+        resize = self._program.resizes[index][1]
+        region, tables = resize.crop(feeds[name])
+        self._point(resize.pixels.storage, region)
+        if self._bound.get(resize.places.storage) is not tables.places:
+            self._bound.pop(resize.places.storage, None)  # Until all three are in place.
+            between = np.empty(tables.intermediate, np.uint8)
+            for view, array in (
+                (resize.weights, tables.weights),
+                (resize.intermediate, between),
+                (resize.places, tables.places),
+            ):
                 self._point(view.storage, array)
                 self._bound[view.storage] = array
         return region
@@ -127,22 +135,20 @@ def bind_memory(program: Program, store: Cache, progress: Progress) -> dict[Stor
     return memory
 
 
-def _load(
-    kernels: Sequence[Kernel], isa: Isa, store: Cache, progress: Progress
-) -> tuple[compiler.Library, list[int], int]:
+def _load(kernels: Sequence[Kernel], isa: Isa, store: Cache, progress: Progress) -> tuple[jit.Library, list[int], int]:
     """The code, each kernel's address, and the most scratch that any needs."""
-    target = cache(lambda: compiler.target_machine(isa))
+    target = cache(lambda: jit.target_machine(isa))
 
     def compiled(name: str, kernel: Kernel) -> bytes:
         code = kernel.build()
-        return code.sizes["scratch"].to_bytes(8) + compiler.compile_object(render(code, name, isa), target())
+        return code.sizes["scratch"].to_bytes(8) + jit.compile_object(render(code, name, isa), target())
 
     names = [f"k{digest(kernel.identity)}" for kernel in kernels]
     distinct, entries = dict(zip(names, kernels, strict=True)), []
     for done, (name, kernel) in enumerate(distinct.items()):
         progress("Compiling", done, len(distinct))
-        entries.append(store.fetch((compiler.TOOLCHAIN, isa, name), lambda: compiled(name, kernel)))  # noqa: B023
-    loop = store.fetch((compiler.TOOLCHAIN, isa), lambda: compiler.compile_object(runner.source(isa), target()))
-    library = compiler.Library(isa, [loop, *(entry[8:] for entry in entries)])
+        entries.append(store.fetch((jit.TOOLCHAIN, isa, name), lambda: compiled(name, kernel)))  # noqa: B023
+    loop = store.fetch((jit.TOOLCHAIN, isa), lambda: jit.compile_object(runner.source(isa), target()))
+    library = jit.Library(isa, [loop, *(entry[8:] for entry in entries)])
     scratch = max((int.from_bytes(entry[:8]) for entry in entries), default=0)
     return library, [library.address(name) for name in names], round_up(MEMO_BYTES + scratch, 4096)

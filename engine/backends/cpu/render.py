@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 from engine.backends.cpu.isa import Isa
-from engine.kernels.language import ALIGNMENT, Builder, Instruction, Memory, Type, Value
+from engine.ir.builder import ALIGNMENT, Builder, Instruction, Memory, Type, Value
 
 _FLOATS = {"float32": "float", "float16": "half"}
 _BINARY = {
@@ -102,9 +102,9 @@ class _Renderer:
         match op:
             case "store":
                 lines.append(f"store {_typed(operands[1])}, {self._address(operands[0], *extra)}, align 1")
-            case "prefetch" | "prefetch_near":
+            case "prefetch_l2":
                 address = self._address(operands[0], *extra).removeprefix("ptr ")
-                hints = ("i32", "0"), ("i32", "2" if op == "prefetch" else "3"), ("i32", "1")
+                hints = ("i32", "0"), ("i32", "2"), ("i32", "1")  # For reading, into L2, as data.
                 lines.append(self._call("void", "prefetch.p0", ("ptr", address), *hints))
             case "variable" if result is not None:
                 self._entry.append(f"{_name(result)} = alloca {_type(result.type)}")
@@ -168,7 +168,7 @@ class _Renderer:
                 lanes = ", ".join(f"i32 {lane}" for lane in extra)
                 mask = f"<{len(extra)} x i32> <{lanes}>"
                 return f"shufflevector {_typed(operands[0])}, {_type(operands[0].type)} poison, {mask}"
-            case "spread":
+            case "splat":
                 one = self._let(f"insertelement {kind} poison, {_typed(operands[0])}, i32 0")
                 return f"shufflevector {kind} {one}, {kind} poison, <{result.type.lanes} x i32> zeroinitializer"
             case "vector":
@@ -180,7 +180,8 @@ class _Renderer:
                 return self._dot(*operands)
             case _ if op in _INTRINSICS:
                 return self._overloaded(_INTRINSICS[op], *operands)
-        return f"{_BINARY[op][not real]} {_typed(operands[0])}, {_name(operands[1])}"
+        float_op, integer_op = _BINARY[op]
+        return f"{float_op if real else integer_op} {_typed(operands[0])}, {_name(operands[1])}"
 
     def _dot(self, a: Value, b: Value, total: Value) -> str:
         kind, lanes = _type(total.type), total.type.lanes

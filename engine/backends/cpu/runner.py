@@ -1,15 +1,15 @@
 """The native loop that shares a frame's tasks among threads, and the layout of the words that it shares.
 
 Every task of every frame has a ticket, and tickets only grow. Each thread owns a contiguous range of a kernel's
-tickets, so it keeps the same rows from layer to layer, and takes from the others' ranges once its own is empty.
-Threads wait for tasks to be done, never for each other, so one that is late or absent holds nobody up.
+tickets, so it keeps the same rows from layer to layer, and steals from the others' ranges once its own is empty.
+Threads wait for tasks to finish, never for each other, so a thread that starts late delays nothing.
 """
 
 from engine.backends.cpu.isa import Isa
 
 # Places in the control block, in 64-bit words. What one thread writes has 128 bytes to itself.
-TABLE, STEPS, WORKERS, ACTIVE, TIMES, MS_PER_TICK, SCRATCH, SCRATCH_STRIDE, PATIENCE = range(9)
-ORIGIN, DONE, STAMP, CLAIMS, APART = 16, 32, 48, 64, 16
+TABLE, STEPS, WORKERS, ACTIVE, TIMES, MS_PER_TICK, SCRATCH, SCRATCH_STRIDE, SPIN_TICKS = range(9)
+ORIGIN, DONE, STAMP, CLAIMS, CLAIM_STRIDE = 16, 32, 48, 64, 16
 ROW = 4
 """Words in a row of the table: function, arguments, first ticket, tasks."""
 
@@ -54,10 +54,10 @@ entry:
   %stop = udiv i64 %through, %workers
   %low = add i64 %base, %first
   %high = add i64 %base, %stop
-  %apart = mul i64 %owner, {APART}
+  %apart = mul i64 %owner, {CLAIM_STRIDE}
   %place = add i64 %apart, {CLAIMS}
   %claim = call ptr @word(ptr %control, i64 %place)
-  ; Whoever has begun a range will finish it. Its last tasks are left alone: their data is in that core's cache.
+  ; The last tasks of a range that its owner has begun are not stolen, since their data is in that core's cache.
   %atFirst = load atomic i64, ptr %claim monotonic, align 8
   %begun = icmp sgt i64 %atFirst, %low
   %length = sub i64 %stop, %first
@@ -96,7 +96,7 @@ entry:
   %table = load ptr, ptr %control
   %steps = call i64 @get(ptr %control, i64 {STEPS})
   %workers = call i64 @get(ptr %control, i64 {WORKERS})
-  %patience = call i64 @get(ptr %control, i64 {PATIENCE})
+  %spinTicks = call i64 @get(ptr %control, i64 {SPIN_TICKS})
   %timesAt = call ptr @word(ptr %control, i64 {TIMES})
   %times = load ptr, ptr %timesAt
   %rateAt = call ptr @word(ptr %control, i64 {MS_PER_TICK})
@@ -151,7 +151,7 @@ worked:
 idle:
   %rested = call i64 @llvm.readcyclecounter()
   %spent = sub i64 %rested, %started
-  %fair = add i64 %spent, %patience
+  %limitTicks = add i64 %spent, %spinTicks
   br label %wait
 wait:
   %finished = load atomic i64, ptr %done acquire, align 8
@@ -161,7 +161,7 @@ spin:
   {pause}
   %now = call i64 @llvm.readcyclecounter()
   %waited = sub i64 %now, %rested
-  %stalled = icmp sgt i64 %waited, %fair
+  %stalled = icmp sgt i64 %waited, %limitTicks
   br i1 %stalled, label %end, label %wait
 passed:
   br i1 %caller, label %stamp, label %test
@@ -202,11 +202,11 @@ define i64 @resume(ptr %control, i64 %from) nounwind {{
   ret i64 %step
 }}
 
-; A worker helps with each frame that starts while it lingers. Returns 1 if it left one unfinished.
+; A worker joins each frame that starts while it spins. Returns 1 if it left one unfinished.
 define i64 @serve(ptr %control, i64 %worker) nounwind {{
 entry:
   %steps = call i64 @get(ptr %control, i64 {STEPS})
-  %patience = call i64 @get(ptr %control, i64 {PATIENCE})
+  %spinTicks = call i64 @get(ptr %control, i64 {SPIN_TICKS})
   br label %rest
 rest:
   %served = phi i64 [-1, %entry], [%origin, %ask]
@@ -228,8 +228,8 @@ spin:
   {pause}
   %now = call i64 @llvm.readcyclecounter()
   %waited = sub i64 %now, %since
-  %bored = icmp sgt i64 %waited, %patience
-  br i1 %bored, label %end, label %look
+  %timedOut = icmp sgt i64 %waited, %spinTicks
+  br i1 %timedOut, label %end, label %look
 end:
   %stalled = phi i64 [1, %help], [0, %ask], [0, %spin]
   ret i64 %stalled

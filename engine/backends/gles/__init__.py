@@ -1,15 +1,15 @@
 """The OpenGL ES 3.1 backend, for boards with no OpenCL: the GPU schedules as compute shaders."""
 
 import os
-from collections.abc import Collection
 from importlib.util import find_spec
 from typing import Any
 
-from engine.backends.base import Device, Plan
-from engine.backends.compute import building, selfcheck
+from engine.backends.base import Device
+from engine.backends.compute.building import build
 from engine.backends.compute.driver import Driver, choose_device
-from engine.graph import Graph
-from engine.options import Options, Progress
+from engine.options import Options
+
+__all__ = ["build", "devices", "open_driver"]
 
 _NO_BINDING = "the gles target needs PyOpenGL: pip install 'nodelens[gles]'"
 _NO_DRIVER = (
@@ -22,14 +22,6 @@ def devices() -> list[Device]:
     return [device for device, _ in _find()]
 
 
-def build(graph: Graph, kept: Collection[str], options: Options, progress: Progress) -> Plan:
-    return building.build(_open, graph, kept, options, progress)
-
-
-def answer_check(question: str) -> None:
-    selfcheck.answer(question, _open, building.unchecked)
-
-
 def _find() -> list[tuple[Device, Any]]:
     problem = _NO_DRIVER if find_spec("OpenGL") else _NO_BINDING
     os.environ.setdefault("PYOPENGL_PLATFORM", "egl")
@@ -40,7 +32,7 @@ def _find() -> list[tuple[Device, Any]]:
     return find() or [(Device("gles", 0, "OpenGL ES", "", problem), None)]
 
 
-def _open(options: Options) -> Driver:
+def open_driver(options: Options) -> Driver:
     found = _find()
     device = choose_device([device for device, _ in found], options.device)
     from engine.backends.gles.queue import GlesDriver

@@ -19,9 +19,9 @@ from engine.backends.gles.clock import Clock
 from engine.backends.gles.render import binding, render
 from engine.cache import Cache
 from engine.errors import TargetError
-from engine.kernels.base import Kernel
-from engine.kernels.gpu.teams import Gpu, Teamwork
-from engine.kernels.machine import Machine
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.machine import Gpu, Machine
+from engine.kernels.gpu.workgroups import WorkGroupKernel
 from engine.options import Progress
 from engine.tensor import Array
 
@@ -34,7 +34,7 @@ _UNITS = 4
 @dataclass
 class Launch:
     program: int
-    teams: int
+    group_count: int
     bindings: list[int]
     query: int = 0
     blocks: dict[int, int] = field(default_factory=dict)
@@ -61,13 +61,13 @@ class GlesDriver:
         with self._current():
             self.identity = f"{self.device.name} | {_text(gl.GL_VERSION)}"
             self.largest_block = min(_limit(gl.GL_MAX_SHADER_STORAGE_BLOCK_SIZE), 2**31 - 1)
-            self._most_teams = _limit(gl.GL_MAX_COMPUTE_WORK_GROUP_COUNT, 0)
+            self._max_group_count = _limit(gl.GL_MAX_COMPUTE_WORK_GROUP_COUNT, 0)
             largest = min(
                 _limit(gl.GL_MAX_COMPUTE_WORK_GROUP_INVOCATIONS), _limit(gl.GL_MAX_COMPUTE_WORK_GROUP_SIZE, 0)
             )
             # On Mali, the commonest, shared memory is only global memory, and the API does not tell which it is.
             self.machine: Machine = Gpu(
-                4, 64, _UNITS, gpu=True, largest_team=largest, fast_local=forced_schedules() == "gpu-local",
+                4, 64, _UNITS, max_group_size=largest, fast_local=forced_schedules() == "gpu-local",
                 local_bytes=_limit(gl.GL_MAX_COMPUTE_SHARED_MEMORY_SIZE),
             )  # fmt: skip
             self._clock = Clock() if Clock.EXTENSION in _text(gl.GL_EXTENSIONS).split() else None
@@ -84,13 +84,13 @@ class GlesDriver:
         """The cache keeps the source. Drivers keep what they compile from it."""
         launches, programs = [], dict[object, int]()
         for done, kernel in enumerate(kernels):
-            assert isinstance(kernel, Teamwork)
+            assert isinstance(kernel, WorkGroupKernel)
             progress("Compiling", done, len(kernels))
             bindings = [binding(storage) for storage in kernel.arguments]
             with self._current():
                 if (key := ("glsl", kernel.identity, *bindings)) not in programs:
                     programs[key] = self._program(store.fetch(key, partial(lambda k: render(k).encode(), kernel)))
-                launches.append(Launch(programs[key], kernel.teams, bindings, self._query()))
+                launches.append(Launch(programs[key], kernel.group_count, bindings, self._query()))
         return launches
 
     def bind(self, launch: Launch, places: Sequence[Place]) -> None:
@@ -137,10 +137,10 @@ class GlesDriver:
         gl.glUseProgram(launch.program)
         for slot, name in launch.blocks.items():
             gl.glBindBufferBase(_STORAGE, slot, name)
-        for first in range(0, launch.teams, self._most_teams):
+        for first in range(0, launch.group_count, self._max_group_count):
             launch.uniform[0] = first
             gl.glUniform1iv(0, len(launch.uniform), launch.uniform)
-            gl.glDispatchCompute(min(launch.teams - first, self._most_teams), 1, 1)
+            gl.glDispatchCompute(min(launch.group_count - first, self._max_group_count), 1, 1)
         gl.glMemoryBarrier(gl.GL_SHADER_STORAGE_BARRIER_BIT)
 
     def _mark(self, query: int) -> int:

@@ -1,7 +1,8 @@
 """The kernel language as a GLSL ES 3.10 compute shader.
 
-It promises only four storage blocks, so a tensor is an offset into the arena, the constants or the picture. A kernel
-uses at most two of those, each as words and as vectors. Narrower integers are bit fields, and an `int` once loaded.
+OpenGL ES guarantees only four storage blocks, so a tensor is an offset into the arena, the constants or the picture.
+A kernel uses at most two of those, each as words and as vectors.
+Narrower integers are bit fields, and an `int` once loaded.
 """
 
 import math
@@ -10,25 +11,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from engine.backends.compute.source import COMPARISONS, Renderer, is_float
-from engine.kernels.gpu.teams import Teamwork
-from engine.kernels.language import INDEX, Builder, Instruction, Memory, Type, Value
-from engine.kernels.views import Storage
+from engine.ir.builder import INDEX, Builder, Instruction, Memory, Type, Value
+from engine.ir.views import Storage
+from engine.kernels.gpu.workgroups import WorkGroupKernel
 
 _SCALARS = {"float32": "float", "bool": "bool", "uint32": "uint"}
 _VECTOR_COMPARISONS = {"lt": "lessThan", "le": "lessThanEqual", "eq": "equal"}
 _FUNCTIONS = {"abs": "abs", "rint": "roundEven"}
-_IDS = {"task": "team * int(gl_WorkGroupSize.x) + member", "team": "team", "member": "member"}
+_IDS = {"task": "group_id * int(gl_WorkGroupSize.x) + local_id", "group_id": "group_id", "local_id": "local_id"}
 _WHOLE = 2.0**23
 """Adding this much rounds to a whole number."""
 
 
 def binding(storage: Storage) -> int:
-    return 1 if storage.weight is not None else 0 if storage.size else 2
+    """The storage block: 0 for the arena, 1 for the constants, and 2 for a picture."""
+    if storage.weight is not None:
+        return 1
+    return 0 if storage.size else 2
 
 
-def render(kernel: Teamwork) -> str:
-    """Its one uniform holds the dispatch's first team, a zero, and each argument's offset in words."""
-    return _GlslRenderer(kernel.build(), [binding(storage) for storage in kernel.arguments]).shader(kernel.members)
+def render(kernel: WorkGroupKernel) -> str:
+    """Its one uniform holds the dispatch's first work-group, a zero, and each argument's offset in words."""
+    return _GlslRenderer(kernel.build(), [binding(storage) for storage in kernel.arguments]).shader(kernel.group_size)
 
 
 class _GlslRenderer(Renderer):
@@ -38,14 +42,14 @@ class _GlslRenderer(Renderer):
         self._blocks: dict[str, tuple[int, str]] = {}
         self._locals: dict[Memory, Type] = {}
 
-    def shader(self, members: int) -> str:
+    def shader(self, group_size: int) -> str:
         body, written = self.body(), {self._bindings[place] for place in self.written()}
         return "\n".join([
             "#version 310 es", "precision highp float;", "precision highp int;",
-            f"layout(local_size_x = {members}) in;",
+            f"layout(local_size_x = {group_size}) in;",
             f"layout(location = 0) uniform int u[{2 + len(self._bindings)}];",
             *(
-                f"layout(std430, binding = {b}) {'readonly ' * (b not in written)}buffer B{name} "
+                f"layout(std430, binding = {b}) {'' if b in written else 'readonly '}buffer B{name} "
                 f"{{ {kind} {name}[]; }};"
                 for name, (b, kind) in self._blocks.items()
             ),
@@ -53,7 +57,7 @@ class _GlslRenderer(Renderer):
                 f"shared {self.type(kind)} l{memory.place}[{count // kind.lanes}];"
                 for memory, count in self.local_arrays().items() for kind in [self._locals[memory]]
             ),
-            "void main() {", "int team = u[0] + int(gl_WorkGroupID.x), member = int(gl_LocalInvocationID.x);",
+            "void main() {", "int group_id = u[0] + int(gl_WorkGroupID.x), local_id = int(gl_LocalInvocationID.x);",
             *body, "}", "",
         ])  # fmt: skip
 
@@ -118,7 +122,8 @@ class _GlslRenderer(Renderer):
             return self.construct(result.type, [f"{left} {'&' if op == 'and' else '|'} {right}"])
         text = super().expression(instruction, result)
         if op in ("add", "fma") and is_float(result.type) and abs(operands[-1].offset) >= _WHOLE:
-            # A compiler may reassociate, and would cancel a rounding. ES 3.1 has no `precise`; an unknown zero does.
+            # A compiler may reassociate, and would cancel a rounding. ES 3.1 has no `precise`, so the result is
+            # combined with a uniform that is zero, which the compiler cannot see through.
             return f"intBitsToFloat(floatBitsToInt({text}) | u[1])"
         return text
 
@@ -138,13 +143,9 @@ class _GlslRenderer(Renderer):
             return f"{'floatBitsToInt' if is_float(source) else 'intBitsToFloat'}({x})"
         if op == "convert":
             x, bits = self.construct(kind, [x]), _bits(kind)
-            return (
-                x
-                if bits == 32
-                else f"{x} & {2**bits - 1}"
-                if kind.element[0] == "u"
-                else f"bitfieldExtract({x}, 0, {bits})"
-            )
+            if bits == 32:
+                return x
+            return f"{x} & {2**bits - 1}" if kind.element[0] == "u" else f"bitfieldExtract({x}, 0, {bits})"
         return f"{_FUNCTIONS[op]}({x})"
 
     def _block(self, memory: Memory, kind: str) -> str:

@@ -8,8 +8,7 @@ from engine.backends.base import Device
 from engine.backends.compute.driver import forced_schedules, require_unforked
 from engine.backends.cores import usable_cores
 from engine.backends.opencl import intel, pocl
-from engine.kernels.gpu.teams import Gpu
-from engine.kernels.machine import Machine
+from engine.kernels.common.machine import Gpu, Machine
 
 _NO_DRIVER = (
     "no OpenCL device was found. Install your GPU's OpenCL driver, or one for the processor. On x86-64 Linux and "
@@ -50,7 +49,9 @@ def find() -> list[Found]:
 
 
 def _kind(handle: Any) -> str:
-    return "GPU" if handle.type & cl.device_type.GPU else "CPU" if handle.type & cl.device_type.CPU else "accelerator"
+    if handle.type & cl.device_type.GPU:
+        return "GPU"
+    return "CPU" if handle.type & cl.device_type.CPU else "accelerator"
 
 
 def _has_vectors(handle: Any) -> bool:
@@ -59,8 +60,9 @@ def _has_vectors(handle: Any) -> bool:
 
 
 def _rank(handle: Any) -> tuple[int, ...]:
+    """A sort key: discrete GPUs, integrated GPUs, accelerators, and then CPUs."""
     if _kind(handle) != "CPU":
-        return int(_kind(handle) != "GPU"), bool(handle.host_unified_memory)
+        return 0 if _kind(handle) == "GPU" else 1, 1 if handle.host_unified_memory else 0
     # Intel's runtime is there only if it was asked for, whereas other packages bring PoCL along.
     return 2, not _has_vectors(handle), "Intel" not in handle.platform.name
 
@@ -80,19 +82,19 @@ def identity(handle: Any) -> str:
     return f"{handle.name.strip()} | {handle.version.strip()} | {handle.driver_version.strip()}"
 
 
-def machine(handle: Any, threads: int | None, fast_math: bool) -> Machine:
+def machine(handle: Any, threads: int | None) -> Machine:
     forced = forced_schedules()
     if forced or not _has_vectors(handle):
         largest = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
-        half = fast_math and "cl_khr_fp16" in handle.extensions.split()
+        half = "cl_khr_fp16" in handle.extensions.split()
         return Gpu(
-            4, 64, handle.max_compute_units, narrow="float16" if half else None, gpu=True, largest_team=largest,
+            4, 64, handle.max_compute_units, fast_type="float16" if half else None, max_group_size=largest,
             local_bytes=handle.local_mem_size,
             fast_local=forced == "gpu-local" or handle.local_mem_type == cl.device_local_mem_type.LOCAL,
         )  # fmt: skip
     cores, lanes = usable_cores(), min(handle.native_vector_width_float, 16)
     arm = any(word in handle.version for word in ("aarch64", "arm64"))
-    caches = dict(zip(("near_cache", "own_cache"), cores.caches, strict=False))
+    caches = dict(zip(("l1_bytes", "l2_bytes"), cores.caches, strict=False))
     workers = threads or min(handle.max_compute_units, cores.threads)
     # A driver's compiler reorders a tile's loads, and would spill one that took every register.
     registers = 28 if arm or lanes == 16 else 16

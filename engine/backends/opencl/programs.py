@@ -15,7 +15,7 @@ import pyopencl as cl
 from engine.backends.opencl import workers
 from engine.backends.opencl.render import PRELUDE, render
 from engine.cache import Cache
-from engine.kernels.base import Kernel
+from engine.kernels.common.kernel import Kernel
 from engine.options import Progress
 from engine.weights import digest
 
@@ -34,7 +34,8 @@ def build_all(
     built = _cached(context, identity, kernels, store)
     missing = [name for name in kernels if name not in built]
     for first in range(0, len(missing), _BUNDLE):
-        sources, scratch = [PRELUDE, workers.HELPERS * (not kernels[missing[0]].machine.gpu)], {}
+        sources = [PRELUDE] if kernels[missing[0]].machine.gpu else [PRELUDE, workers.HELPERS]
+        scratch = {}
         for done, name in enumerate(missing[first : first + _BUNDLE], first):
             progress("Compiling", done, len(missing))
             code = kernels[name].build()

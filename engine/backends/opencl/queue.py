@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from engine.backends.compute.driver import CrowdedError, Place, Transfer, choose_device, tick_of
+from engine.backends.compute.driver import Place, Transfer, WorkGroupTooLargeError, choose_device, tick_of
 from engine.backends.opencl import hardware, programs
-from engine.backends.opencl.workers import SEAT_BYTES
+from engine.backends.opencl.workers import SLOT_BYTES
 from engine.cache import Cache
+from engine.compiler.program import require_room
 from engine.errors import TargetError
-from engine.kernels.base import Kernel
-from engine.kernels.gpu.teams import Teamwork
-from engine.kernels.machine import round_up
-from engine.kernels.program import require_room
+from engine.ir.sizes import round_up
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.gpu.workgroups import WorkGroupKernel
 from engine.options import Options, Progress
 from engine.tensor import Array
 from engine.weights import digest
@@ -29,7 +29,7 @@ _stamp: Any = cl.Event.get_profiling_info
 class Launch(NamedTuple):
     function: Any
     items: tuple[int]
-    members: tuple[int]
+    group_size: tuple[int]
     scratch: Any
 
 
@@ -47,7 +47,7 @@ class OpenClDriver:
         with self._guard():
             handle = self._handle = found[self.device.index].handle
             self.identity = hardware.identity(handle)
-            self.machine = hardware.machine(handle, options.threads, options.fast_math)
+            self.machine = hardware.machine(handle, options.threads)
             # Offsets and a GPU's indices have 32 bits.
             self.largest_block = min(handle.max_mem_alloc_size, 2**31 - 1)
             self._context = _context(handle)
@@ -59,24 +59,24 @@ class OpenClDriver:
 
     def load(self, kernels: Sequence[Kernel], store: Cache, progress: Progress) -> list[Launch]:
         names = [f"k{digest(kernel.identity)}" for kernel in kernels]
-        launches, crowded = [], {}
+        launches, too_large = [], {}
         with self._guard():
             distinct = dict(zip(names, kernels, strict=True))
             built = programs.build_all(self._context, self.identity, distinct, store, progress)
-            stride = round_up(max((entry.scratch for entry in built.values()), default=0) + SEAT_BYTES, 4096)
+            stride = round_up(max((entry.scratch for entry in built.values()), default=0) + SLOT_BYTES, 4096)
             scratch = None if self.machine.gpu else self._scratch(stride)
             for name, kernel in zip(names, kernels, strict=True):
                 function = cl.Kernel(built[name].program, name)
-                if isinstance(kernel, Teamwork):
+                if isinstance(kernel, WorkGroupKernel):
                     most = function.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)
-                    if kernel.members > most:
-                        crowded[kernel.identity] = most
-                    launches.append(Launch(function, (kernel.tasks,), (kernel.members,), None))
+                    if kernel.group_size > most:
+                        too_large[kernel.identity] = most
+                    launches.append(Launch(function, (kernel.tasks,), (kernel.group_size,), None))
                 else:
                     _point(function, len(kernel.arguments), Place(scratch, stride))
                     launches.append(Launch(function, (min(kernel.tasks, self.machine.workers),), (1,), scratch))
-        if crowded:
-            raise CrowdedError(crowded)
+        if too_large:
+            raise WorkGroupTooLargeError(too_large)
         return launches
 
     def bind(self, launch: Launch, places: Sequence[Place]) -> None:
@@ -91,11 +91,13 @@ class OpenClDriver:
                 # An event keeps its array alive, and waits for the copy when it is dropped.
                 sent = [cl.enqueue_copy(queue, b, x, dst_offset=at, is_blocking=False) for (b, at), x in uploads]
                 if self.tick:
-                    events = [enqueue(queue, function, items, members) for function, items, members, _ in launches]
+                    events = [
+                        enqueue(queue, function, items, group_size) for function, items, group_size, _ in launches
+                    ]
                 else:
                     stamps.append(self._wait())
-                    for function, items, members, _ in launches:
-                        enqueue(queue, function, items, members)
+                    for function, items, group_size, _ in launches:
+                        enqueue(queue, function, items, group_size)
                         stamps.append(self._wait())
                 sent += [cl.enqueue_copy(queue, x, b, src_offset=at, is_blocking=False) for (b, at), x in downloads]
             finally:
@@ -128,8 +130,8 @@ class OpenClDriver:
 
     def _scratch(self, stride: int) -> Any:
         require_room("scratch buffers", stride * self.machine.workers)
-        block, seats = self.allocate(stride * self.machine.workers), range(self.machine.workers)
-        self.run([(Place(block, seat * stride), np.zeros(SEAT_BYTES, np.uint8)) for seat in seats], (), ())
+        block, slots = self.allocate(stride * self.machine.workers), range(self.machine.workers)
+        self.run([(Place(block, slot * stride), np.zeros(SLOT_BYTES, np.uint8)) for slot in slots], (), ())
         return block
 
     def _wait(self) -> int:

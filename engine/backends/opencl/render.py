@@ -7,25 +7,25 @@ import numpy as np
 
 from engine.backends.compute.source import COMPARISONS, Renderer
 from engine.backends.opencl import workers
-from engine.kernels.base import Kernel
-from engine.kernels.gpu.teams import Teamwork
-from engine.kernels.language import INDEX, Builder, Instruction, Memory, Type, Value
+from engine.ir.builder import INDEX, Builder, Instruction, Memory, Type, Value
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.gpu.workgroups import WorkGroupKernel
 
 _SCALARS = {
     "float32": "float", "float16": "half", "bool": "int", "int32": "int", "uint32": "uint",
     "int16": "short", "uint16": "ushort", "int8": "char", "uint8": "uchar",
 }  # fmt: skip
 _FUNCTIONS = {"abs": "fabs", "rint": "rint"}
-_IDS = {"team": "get_group_id(0)", "member": "get_local_id(0)"}
-_TEAMWORK = """
-__kernel __attribute__((reqd_work_group_size({members}, 1, 1))) void {name}({parameters}) {{
+_IDS = {"group_id": "get_group_id(0)", "local_id": "get_local_id(0)"}
+_WORK_GROUP_KERNEL = """
+__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void {name}({parameters}) {{
 int task = get_global_id(0);
 {pointers}
 {body}
 }}
 """
 
-# A packed struct is a vector at any address, and one instruction on a CPU, where vloadn is a call to be optimised.
+# A packed struct makes an unaligned load one instruction on a CPU. `vloadn` is a library call there.
 PRELUDE = """
 #ifdef cl_khr_fp16
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
@@ -49,7 +49,7 @@ def render(kernel: Kernel, k: Builder, name: str) -> str:
 
     On a CPU each work-item is a worker, and a last buffer holds the workers' scratch.
     """
-    return _OpenClRenderer(k, isinstance(kernel, Teamwork)).function(kernel, name)
+    return _OpenClRenderer(k, isinstance(kernel, WorkGroupKernel)).function(kernel, name)
 
 
 class _OpenClRenderer(Renderer):
@@ -72,12 +72,14 @@ class _OpenClRenderer(Renderer):
                 start = f"own + {place}" if own else f"b{place} + o{place}"
                 lines.append(f"{pointer} {_array(memory)} = ({pointer})({start});")
         listed, pointers, body = ", ".join(parameters), "\n".join(lines), "\n".join(self.body())
-        if isinstance(kernel, Teamwork):
-            return _TEAMWORK.format(members=kernel.members, name=name, parameters=listed, pointers=pointers, body=body)
-        seats, arguments = kernel.machine.workers, ", ".join(f"b{i}, o{i}" for i in range(len(spaces)))
+        if isinstance(kernel, WorkGroupKernel):
+            return _WORK_GROUP_KERNEL.format(
+                group_size=kernel.group_size, name=name, parameters=listed, pointers=pointers, body=body
+            )
+        slots, arguments = kernel.machine.workers, ", ".join(f"b{i}, o{i}" for i in range(len(spaces)))
         return workers.KERNEL.format(
             name=name, parameters=listed, arguments=arguments, pointers=pointers, body=body, tasks=kernel.tasks,
-            seats=seats, items=min(kernel.tasks, seats), skipped=workers.SEAT_BYTES,
+            slots=slots, items=min(kernel.tasks, slots), skipped=workers.SLOT_BYTES,
         )  # fmt: skip
 
     def type(self, kind: Type) -> str:
@@ -91,7 +93,8 @@ class _OpenClRenderer(Renderer):
 
     def number(self, element: str, number: float) -> str:
         if not element.startswith("float"):
-            return str(number) if 0 <= number < 2**31 else f"({number}{'L' * (abs(number) >= 2**31)})"
+            suffix = "L" if abs(number) >= 2**31 else ""
+            return str(number) if 0 <= number < 2**31 else f"({number}{suffix})"
         text = "NAN" if math.isnan(number) else "INFINITY" if math.isinf(number) else f"{abs(number).hex()}f"
         text = f"(-{text})" if math.copysign(1, number) < 0 else text
         return text if element == "float32" else f"(half){text}"
@@ -129,8 +132,8 @@ class _OpenClRenderer(Renderer):
                 return "barrier(CLK_LOCAL_MEM_FENCE);"
             case "changed":
                 return f"memo != {x}; memo = {x}"
-            case "prefetch" | "prefetch_near":
-                return f"FETCH({self._address(extra[0], operands[0], extra[1])}, {2 if op == 'prefetch' else 3});"
+            case "prefetch_l2":
+                return f"FETCH({self._address(extra[0], operands[0], extra[1])}, 2);"
             case "bitcast" if result is not None:
                 return f"as_{self.type(result.type)}({x})"
             case "convert" if result is not None:
@@ -139,7 +142,7 @@ class _OpenClRenderer(Renderer):
         return f"{_FUNCTIONS[op]}({x})" if op in _FUNCTIONS else _IDS[op]
 
     def _mask(self, condition: str, source: Type, target: Type) -> str:
-        """A vector's condition has lanes as wide as those that it came from, and needs those that it chooses."""
+        """A vector comparison gives lanes as wide as its operands', and `?:` needs them as wide as its results'."""
         if source.lanes == 1 or _bits(source) == _bits(target):
             return condition
         return f"convert_{self.type(Type(f'int{_bits(target)}', target.lanes))}({condition})"
@@ -148,7 +151,7 @@ class _OpenClRenderer(Renderer):
         return f"{_array(memory)} + ({self.name(index)} + {self.name(self.k.value(offset, INDEX))})"
 
     def _place(self, kind: Type, memory: Memory, index: Value, offset: int, qualifier: str = "") -> str | None:
-        """A GPU moves a vector at once only where it is known to be aligned."""
+        """An lvalue for the vector; None on a GPU if it is not known to be aligned, which then needs `vloadn`."""
         address = self._address(memory, index, offset)
         space = f"__{'local' if memory.space == 'local' else 'global'} {qualifier}"
         if kind.lanes == 1:

@@ -1,1 +1,1 @@
-"""Schedules for GPUs: a task is one work-item, and a team of them is a work-group."""
+"""Kernels for GPUs: a task is a work-item, and a work-group shares local memory."""

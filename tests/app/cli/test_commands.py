@@ -39,7 +39,7 @@ def test_the_table_names_all_that_a_row_covers(nodelens, pets):
     rows = {line.partition(" ")[0]: line for line in lines}
     assert "  bn1 bn1.act blocks.0.0.conv_dw " in rows["conv_stem"]
     assert rows["blocks.0.0.se.conv_reduce"].endswith("  act1")
-    assert "across + down" in rows["resize"]
+    assert "horizontal + vertical" in rows["resize"]
 
 
 def test_profile_with_dummies(quick):

@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt
 
 from app.ui.networks import ActivationDialog, PreprocessingDialog, SizeDialog
 from tests.app.colour_net import COLOURS, write_network
-from tests.engine.networks.imported.making import Net
+from tests.engine.importers.onnx.making import Net
 from tests.streams import SlowHub
 
 

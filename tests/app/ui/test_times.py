@@ -63,8 +63,8 @@ def test_a_node_selected_in_the_strip_table_or_graph_is_selected_in_all(start, r
     user.press(Key.Key_2, CTRL)
     box = graph.box_of(len(steps) - 1)
     assert graph.viewport().rect().contains(box.toRect())
-    ring = user.screen(graph.viewport())[int(box.center().y()), int(box.left()) - 3]
-    assert ring[2] > ring[0] + 80
+    wake = user.screen(graph.viewport())[int(box.center().y()), int(box.left()) - 3]
+    assert wake[2] > wake[0] + 80
     assert any(len(level.boxes) + len(level.wires) > 1 for level in graph.levels)
 
     user.click(graph.viewport(), graph.box_of(len(steps) - 2).center())

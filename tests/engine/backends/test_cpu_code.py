@@ -9,11 +9,11 @@ from dataclasses import replace
 import pytest
 
 from engine import Options, nodes
-from engine.backends.cpu import compiler, isa, runner
+from engine.backends.cpu import isa, jit, runner
 from engine.backends.cpu.render import render
-from engine.kernels import schedules
-from engine.kernels.lowering import lower
-from engine.kernels.precision import narrowest
+from engine.compiler import compile_graph
+from engine.compiler.schedules import cpu as schedules
+from engine.kernels.common.precision import narrowest
 from tests import operators
 from tests.cpu_harness import instruction_set, random_schedule
 from tests.random_graphs import RandomGraph
@@ -42,14 +42,14 @@ LAYERS = {  # Input channels, side, and the node.
 
 
 def kernels(graph, chosen, fast_math, taps=()):
-    machine = replace(chosen.machine, workers=4, narrow=chosen.machine.narrow if fast_math else None)
-    found = lower(graph, [*(node.name for node in graph.outputs), *taps], machine).kernels
+    machine = replace(chosen.machine, workers=4)
+    found = compile_graph(graph, [*(node.name for node in graph.outputs), *taps], machine, fast_math=fast_math).kernels
     return list({kernel.identity: kernel for kernel in found}.values())
 
 
 def assembly(source, chosen, triple):
-    machine = compiler.target_machine(chosen, triple)
-    return machine.emit_assembly(compiler.optimised(source, machine))
+    machine = jit.target_machine(chosen, triple)
+    return machine.emit_assembly(jit.optimised(source, machine))
 
 
 def inner_loop(layer, chosen, triple, fast_math, instruction):
@@ -68,7 +68,7 @@ def inner_loop(layer, chosen, triple, fast_math, instruction):
 @pytest.mark.parametrize("fast_math", [False, True], ids=["float32", "float16"])
 @pytest.mark.parametrize("layer", LAYERS)
 def test_the_neon_inner_loop_is_near_a_cortex_a76s_peak(layer, fast_math, monkeypatch):
-    monkeypatch.setattr(schedules, "_precisions", lambda machine, terms: [narrowest(machine, terms)])
+    monkeypatch.setattr(schedules, "_precisions", lambda problem, terms: [narrowest(problem.precision.a_type, terms)])
     loop = inner_loop(layer, isa.NEON_FP16, ARM, fast_math, "fmla")
     products = [line for line in loop if line.startswith("fmla")]
     assert len(products) >= 32

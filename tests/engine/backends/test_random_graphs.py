@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from engine import Options, Session, Stream, nodes
-from engine.kernels.language import ALIGNMENT
+from engine.ir.builder import ALIGNMENT
 from tests.cpu_harness import RUNNABLE, guard_pages, guarded, instruction_set, random_schedule
 from tests.random_graphs import RandomGraph
 from tests.targets import TARGETS
@@ -31,7 +31,7 @@ def test_the_graphs_have_every_kind_of_node():
 def test_a_load_that_is_one_element_out_is_caught(side, shift):
     script = f"""
 from tests.engine.backends.test_random_graphs import *
-from engine.kernels.language import Buffer
+from engine.ir.builder import Buffer
 load = Buffer.load
 Buffer.load = lambda self, index=0, lanes=1: load(self, index + {shift}, lanes)
 s = Stream().input((37,)).add(nodes.Activation()).output()

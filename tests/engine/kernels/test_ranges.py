@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from engine import Options, Session, nodes, tensor
-from engine.kernels.precision import Float16, Int16
+from engine.kernels.common.precision import Float16, Int16
 from engine.nodes.elementwise import ACTIVATIONS, ELTWISE
 from tests.cpu_harness import RUNNABLE, instruction_set, schedule
 from tests.operators import EXACT, FAST, Bench, assert_close
@@ -19,16 +19,16 @@ def test_no_input_can_overflow_an_int16_sum(terms):
     rows = [np.ones(terms), np.eye(1, terms)[0], np.zeros(terms), random.standard_normal(terms)]
     rows += [np.r_[1, np.full(terms - 1, size)] for size in np.geomspace(1e-6, 1, 40)]
     weights = np.concatenate([np.array(rows) * size for size in (1, -1e-38, 1e-20, 1e30)]).astype(np.float32)
-    scaled = weights * precision.gains(weights).astype(np.float32)[:, None]
-    codes = precision.round(scaled).astype(np.int64)
+    scaled = weights * precision.b_gains(weights).astype(np.float32)[:, None]
+    codes = precision.quantize_b(scaled).astype(np.int64)
     assert np.abs(codes - scaled).max() <= 0.5
-    assert precision.largest <= 32767 and np.abs(codes).sum(1).max() * precision.largest < 2**31
+    assert precision.a_limit <= 32767 and np.abs(codes).sum(1).max() * precision.a_limit < 2**31
 
 
 def test_no_input_can_overflow_a_float16_sum():
     precision = Float16()
-    largest_weight = precision.gains(np.ones((1, 1))).item()
-    assert precision.patience * precision.largest * largest_weight < np.finfo(np.float16).max
+    largest_weight = precision.b_gains(np.ones((1, 1))).item()
+    assert precision.flush_interval * precision.a_limit * largest_weight < np.finfo(np.float16).max
 
 
 @pytest.mark.parametrize(("channels", "arithmetic"), [(64, "f32"), (128, "f16")])

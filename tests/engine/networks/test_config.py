@@ -11,7 +11,7 @@ import engine
 from engine.networks import describe
 from engine.nodes import Framing
 from tests.checkpoints import blotches, write_checkpoint
-from tests.engine.networks.imported.making import Net
+from tests.engine.importers.onnx.making import Net
 
 STATED = {"bgr": True, "crop_pct": 0.5, "crop_mode": "squash", "interpolation": "bilinear"}
 HALF = {"mean": [0.5] * 3, "std": [0.5] * 3}

@@ -8,7 +8,7 @@ from engine.nodes import Input, Output
 from engine.options import Options
 from engine.session import Session
 from engine.tensor import F32, Spec
-from tests.engine.networks.imported.making import Net, peer
+from tests.engine.importers.onnx.making import Net, peer
 
 
 def noise(*shape, seed=0):

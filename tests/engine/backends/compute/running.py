@@ -14,8 +14,8 @@ import pytest
 import engine
 from engine import Options
 from engine.backends.compute import building, plan
-from engine.backends.compute.choosing import varied
 from engine.backends.compute.driver import Place
+from engine.compiler.schedules.candidates import covering
 from tests import operators
 
 ROOT = Path(engine.__file__).parents[1]
@@ -38,8 +38,8 @@ def check(name, options):
 
 def pick_at_random(patch, seed):
     """Each kind of schedule first, and then any that the tuner could come to."""
-    dice, pick = random.Random(seed), varied()
-    patch.setattr(building, "first", lambda choices: pick(dice.sample(choices, len(choices))))
+    dice, pick = random.Random(seed), covering()
+    patch.setattr(building, "best_estimate", lambda key, found: pick(key, dice.sample(found, len(found))))
 
 
 def quick_and_slow(everything, quick):

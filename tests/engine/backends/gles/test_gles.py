@@ -60,15 +60,15 @@ def test_times_add_up_and_fences_are_named(fences, monkeypatch):
     assert session.profile.ms.sum() <= session.profile.total_ms
 
 
-def test_more_teams_than_one_dispatch_takes(monkeypatch):
-    opened = gles._open
+def test_more_work_groups_than_one_dispatch_takes(monkeypatch):
+    opened = gles.open_driver
 
     def limited(options):
         driver = opened(options)
-        driver._most_teams = 3
+        driver._max_group_count = 3
         return driver
 
-    monkeypatch.setattr(gles, "_open", limited)
+    monkeypatch.setattr(gles, "open_driver", limited)
     small().check(GLES)
 
 

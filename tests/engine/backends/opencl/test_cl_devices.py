@@ -11,12 +11,12 @@ import pytest
 from engine import Options, TargetError
 from engine.backends import opencl
 from engine.backends.compute import selfcheck
-from engine.backends.compute.choosing import lower_with, varied
 from engine.backends.compute.driver import SCHEDULES, choose_device, tick_of
 from engine.backends.opencl import hardware, intel
 from engine.backends.opencl.queue import OpenClDriver
-from engine.kernels.gpu.teams import Gpu
-from engine.kernels.machine import Machine
+from engine.compiler import compile_graph
+from engine.compiler.schedules.candidates import covering
+from engine.kernels.common.machine import Gpu, Machine
 from engine.options import quiet
 from tests.engine.backends.compute.running import spawn
 
@@ -69,15 +69,15 @@ def test_no_driver_says_how_to_get_one(monkeypatch):
 
 
 def test_limits_and_float16_come_from_the_device(monkeypatch):
-    plain = hardware.machine(device("a", cl.device_type.GPU), None, True)
-    assert (plain.workers, plain.largest_team, plain.local_bytes) == (6, 128, 4096)
-    assert plain.narrow is None and not plain.fast_local
+    plain = hardware.machine(device("a", cl.device_type.GPU), None)
+    assert (plain.workers, plain.max_group_size, plain.local_bytes) == (6, 128, 4096)
+    assert plain.fast_type is None and not plain.fast_local
     able = device("b", cl.device_type.GPU, extensions="x cl_khr_fp16", local_mem_type=cl.device_local_mem_type.LOCAL)
-    assert hardware.machine(able, None, True).narrow == "float16" and hardware.machine(able, None, False).narrow is None
-    assert hardware.machine(able, None, False).fast_local
+    assert hardware.machine(able, None).fast_type == "float16"
+    assert hardware.machine(able, None).fast_local
     monkeypatch.setenv(SCHEDULES, "fast")
     with pytest.raises(TargetError, match="must be gpu or gpu-local"):
-        hardware.machine(able, None, False)
+        hardware.machine(able, None)
 
 
 def test_a_clock_in_other_units_is_scaled_and_a_dead_one_is_not_used(monkeypatch):
@@ -118,20 +118,20 @@ def test_a_pass_is_remembered_and_a_failure_is_not(check, monkeypatch, tmp_path)
     [
         (Machine(8, 16, 2), ["direct", "winograd", "depthwise", "bicubic"]),
         (
-            Gpu(4, 64, 80, gpu=True, largest_team=256, local_bytes=2**15, fast_local=True),
+            Gpu(4, 64, 80, max_group_size=256, local_bytes=2**15, fast_local=True),
             [r"x\d+$", r"\d split", "local$", "local split", "depthwise", "max pool", "reduce split", "softmax split"],
         ),
     ],
 )
 def test_the_self_check_takes_each_kind_of_schedule(machine, kinds):
-    program = lower_with(selfcheck._graph(machine.gpu), ["output"], machine, varied())
+    program = compile_graph(selfcheck._graph(machine.gpu), ["output"], machine, select=covering())
     assert [kind for kind in kinds if not any(re.search(kind, kernel.label) for kernel in program.kernels)] == []
 
 
 def test_wrong_answers_are_refused(check, monkeypatch, tmp_path):
     monkeypatch.setenv("NODELENS_CACHE", str(tmp_path))
     with pytest.raises(TargetError, match="computes wrong answers"):
-        check("from engine.kernels import functions; functions._LOG2_E = 1.45")
+        check("from engine.ir import functions; functions._LOG2_E = 1.45")
 
 
 def test_cancelling_ends_the_child(check, tmp_path):

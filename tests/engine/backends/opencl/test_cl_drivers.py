@@ -59,9 +59,9 @@ def test_oclgrind_would_find_a_missing_barrier(tmp_path):
     script = f"""
 import os
 from engine.backends.compute import building
-from engine.kernels.gpu import teams
+from engine.ir.builder import Builder
 os.environ["NODELENS_CACHE"] = {str(tmp_path)!r}
-building.require_sound, teams.barrier = lambda *_: 1.0, lambda k: None
+building.require_sound, Builder.barrier = lambda *_: 1.0, lambda k: None
 from {RUNNER} import main
 main("oclgrind", "fully_connected")
 """

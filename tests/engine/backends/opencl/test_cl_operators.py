@@ -67,7 +67,7 @@ def half(monkeypatch):
     handle, machine = hardware.find()[0].handle, hardware.machine
     if "cl_khr_fp16" not in handle.extensions:
         monkeypatch.setattr(programs, "PRELUDE", HALF + programs.PRELUDE)
-        monkeypatch.setattr(hardware, "machine", lambda *given: replace(machine(*given), narrow="float16"))
+        monkeypatch.setattr(hardware, "machine", lambda *given: replace(machine(*given), fast_type="float16"))
         monkeypatch.setattr(building, "require_sound", lambda *_: 1.0)
     return Options("cl", fast_math=True)
 

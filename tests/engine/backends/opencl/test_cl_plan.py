@@ -5,7 +5,7 @@ import pytest
 
 from engine import InputError, Options, Session, Stream, TargetError, nodes
 from engine.backends.compute import building
-from engine.backends.compute.driver import SCHEDULES, CrowdedError
+from engine.backends.compute.driver import SCHEDULES, WorkGroupTooLargeError
 from engine.backends.opencl import programs
 from engine.backends.opencl.queue import OpenClDriver
 from tests import operators
@@ -55,7 +55,7 @@ def test_times_fill_the_total_and_fences_are_named(bench, tick, monkeypatch):
 def test_fast_math_says_its_arithmetic(bench):
     options = Options("cl", fast_math=True)
     with Session(bench.root.graph, options) as session:
-        assert session.device.split(", ")[-1] == (OpenClDriver(options).machine.narrow or "float32")
+        assert session.device.split(", ")[-1] == (OpenClDriver(options).machine.fast_type or "float32")
 
 
 def test_an_input_that_is_not_finite_is_refused(bench):
@@ -85,9 +85,9 @@ def test_a_work_group_that_the_compiled_kernel_cannot_have_is_made_smaller(bench
     load, most, refused = OpenClDriver.load, [64], []
 
     def strict(driver, kernels, *rest):
-        if large := {kernel.identity: most[0] for kernel in kernels if kernel.members > most[0]}:
+        if large := {kernel.identity: most[0] for kernel in kernels if kernel.group_size > most[0]}:
             refused.append(large)
-            raise CrowdedError(large)
+            raise WorkGroupTooLargeError(large)
         return load(driver, kernels, *rest)
 
     monkeypatch.setattr(OpenClDriver, "load", strict)

@@ -1,19 +1,24 @@
 """The tuner's decisions, on times that the tests dictate, and its file."""
 
 import json
+import shutil
 from itertools import count
 
 import pytest
 
+import engine
+from app import cli
 from engine import InputError, OptionError, Options, Session, nodes
-from engine.backends.compute import tuner, tuner_file
 from engine.backends.compute.driver import SCHEDULES
 from engine.backends.compute.plan import QueuePlan
-from engine.backends.compute.tuner_file import Result
+from engine.backends.opencl.queue import OpenClDriver
+from engine.compiler import tuner, tuner_file
+from engine.compiler.tuner_file import Entry
 from tests import operators
+from tests.app.colour_net import write_network
 from tests.engine.backends.compute.running import spawn
 
-WINNER = Result("abc", "tile", 2)
+WINNER = Entry({"algorithm": "direct", "band": 4}, "tile", 2)
 
 
 @pytest.fixture
@@ -34,7 +39,7 @@ def dictate(monkeypatch, ms):
     seen, real, frames = {}, QueuePlan.time_kernels, count()
 
     def time_kernels(plan, feeds):
-        (kernel,), frame = plan._program.kernels, next(frames) // 2 % (1 + tuner._HEATS * tuner._FRAMES)
+        (kernel,), frame = plan._program.kernels, next(frames) // 2 % (1 + tuner._ROUNDS * tuner._FRAMES)
         return dict.fromkeys(real(plan, feeds), ms(seen.setdefault(kernel.identity, len(seen)), frame))
 
     monkeypatch.setattr(QueuePlan, "time_kernels", time_kernels)
@@ -93,29 +98,34 @@ def test_the_file_keeps_other_devices_and_layers(path):
     for device, layer in (("a", "one"), ("b", "one"), ("a", "two")):
         tuner_file.write(path, device, {layer: WINNER})
     path.write_text(path.read_text().replace("\n", "\r\n"), "utf-8-sig")
-    assert [tuner_file.read(path, device) for device in "abc"] == [{"one": WINNER, "two": WINNER}, {"one": WINNER}, {}]
+    assert [tuner_file.read(path, device).entries for device in "abc"] == [
+        {"one": WINNER, "two": WINNER},
+        {"one": WINNER},
+        {},
+    ]
 
 
 def test_a_kill_while_writing_leaves_the_old_file(path):
     tuner_file.write(path, "a", {"one": WINNER})
     script = f"""
 import os, pathlib
-from engine.backends.compute import tuner_file
+from engine.compiler import tuner_file
 write = pathlib.Path.write_text
 pathlib.Path.write_text = lambda path, text, *_: (write(path, text[:20]), os._exit(9))
 tuner_file.write(pathlib.Path({str(path)!r}), "b", {{}})
 """
-    assert spawn("-c", script).returncode == 9 and tuner_file.read(path, "a") == {"one": WINNER}
+    assert spawn("-c", script).returncode == 9 and tuner_file.read(path, "a").entries == {"one": WINNER}
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'{"version": 2}', "has version 2, not 1"),
+        (b'{"version": 3}', "has version 3, not 2"),
         (b'{"version": 1, "dev', "damaged"),
         (b"\xff\xd8 a photo", "not a tuner file"),
         (b"[]", "not a tuner file"),
         (b'{"version": 1, "devices": {"a": {"b": {"choice": "", "label": "", "tried": "3"}}}}', "damaged"),
+        (b'{"version": 2, "devices": {"a": {"b": {"schedule": "", "label": "", "tried": 3}}}}', "damaged"),
     ],
 )
 def test_a_file_that_is_not_understood_is_refused_and_left_alone(bench, tmp_path, content, message):
@@ -131,3 +141,47 @@ def test_a_file_that_cannot_be_written_is_refused_before_any_timing(bench, tmp_p
     with pytest.raises(InputError, match="cannot write the tuner file"):
         running(bench, Options("cl", enable_tuner=True, tuner_file=tmp_path / "file" / "tuner.json"))
     assert not seen
+
+
+def identity():
+    return OpenClDriver(Options("cl")).identity
+
+
+def notice(bench, path, **options):
+    with Session(bench.root.graph, Options("cl", threads=2, tuner_file=path, **options)) as session:
+        return session.notice
+
+
+def test_a_released_file_is_kept_whole_and_its_device_is_told_to_tune_again(bench, tmp_path, shared, monkeypatch):
+    shutil.copy(shared / "released/0.1.0/tuner.json", path := tmp_path / "tuner.json")
+    assert notice(bench, path) is None or identity().startswith("pthread-skylake-avx512-AMD EPYC |")
+    (released,) = json.loads(path.read_text())["devices"].values()
+    path.write_text(before := json.dumps({"version": 1, "devices": {identity(): released}}))
+    assert "needs tuning again" in notice(bench, path) and path.read_text() == before
+    dictate(monkeypatch, lambda *_: 1.0)
+    assert notice(bench, path, enable_tuner=True) is None and notice(bench, path) is None
+    assert json.loads(path.read_text())["version_1"] == {identity(): released} and len(layers(path)) == 1
+
+
+def test_a_new_driver_or_a_schedule_that_is_gone_needs_tuning_again(bench, path, monkeypatch):
+    assert notice(bench, path) is None
+    tuner_file.write(path, f"{identity()}, an older one", {"one": WINNER})
+    assert "needs tuning again" in notice(bench, path)
+    dictate(monkeypatch, lambda *_: 1.0)
+    assert notice(bench, path, enable_tuner=True) is None
+    (key,) = tuner_file.read(path, identity()).entries
+    tuner_file.write(path, identity(), {key: Entry({"algorithm": "retired"}, "", 3)})
+    assert "needs tuning again" in notice(bench, path)
+    assert notice(bench, path, enable_tuner=True) is None
+
+
+def test_the_library_and_the_command_both_tell(tmp_path, caplog, capsys):
+    old = {"version": 1, "devices": {identity(): {"a": {"choice": "b", "label": "", "tried": 2}}}}
+    (path := tmp_path / "tuner.json").write_text(json.dumps(old))
+    network = write_network(tmp_path / "net")
+    engine.load(network, target="cl", tuner_file=path).close()
+    assert "needs tuning again" in caplog.text
+    assert (
+        cli.run(["profile", "--network", str(network), "--target", "cl", "--tuner-file", str(path), "--runs", "1"]) == 0
+    )
+    assert "needs tuning again" in capsys.readouterr().err

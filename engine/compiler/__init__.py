@@ -1,0 +1,34 @@
+"""From a graph to a program: simplify, fuse, lower each group to kernels, and describe the profile's rows."""
+
+from collections.abc import Collection
+
+from engine.compiler.fusion import fuse
+from engine.compiler.lowering import Lowering
+from engine.compiler.program import Program
+from engine.compiler.routes import routes
+from engine.compiler.schedules import Scheduler
+from engine.compiler.schedules.candidates import Select, best_estimate
+from engine.compiler.simplify import simplify
+from engine.graph import Graph
+from engine.kernels.common.machine import Machine
+from engine.tensor import PICTURE
+
+
+def compile_graph(
+    graph: Graph, kept: Collection[str], machine: Machine, *, fast_math: bool = False, select: Select = best_estimate
+) -> Program:
+    """A program after whose runs the `kept` tensors can be read. `select` chooses each problem's schedule."""
+    simple, names = simplify(graph, kept)
+    groups = fuse(simple, {names[name] for name in kept}, machine)
+    lowering = Lowering(simple, Scheduler(machine, select), fast_math)
+    lowered = [(group, lowering.lower(group)) for group in groups]
+    whole, shortcuts = routes(graph, lowered)
+    fed = [*(node.name for node in graph.inputs if node.spec != PICTURE), *shortcuts]
+    return Program(
+        kernels=[kernel for _, kernels in lowered for kernel in kernels],
+        feeds={name: lowering.views[name] for name in fed},
+        resizes=lowering.resizes,
+        kept={name: (lowering.views[names[name]], graph[name].spec.shape) for name in kept},
+        whole=whole,
+        shortcuts=shortcuts,
+    )

@@ -1,0 +1,144 @@
+"""The fusion policy: which nodes run together as one step. A kept tensor always ends its step."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
+
+from engine import nodes
+from engine.graph import Graph, Node
+from engine.kernels.common.machine import Machine
+from engine.kernels.cpu.winograd import transforms_for
+from engine.tensor import PICTURE
+
+ELEMENTWISE = nodes.Activation | nodes.Eltwise | nodes.Scale
+_TAKES_EPILOGUE = ELEMENTWISE | nodes.FullyConnected | nodes.Pooling | nodes.Mean | nodes.LayerNormalization
+MOST_POST_OPS = 12
+"""In one step. Each is emitted for every vector of a tile, and LLVM's compile time grows faster than the code."""
+
+
+@dataclass(eq=False)
+class Group:
+    """`source` passes through the `prologue`, the `anchor` and the `epilogue`. With no anchor, it is element-wise."""
+
+    source: str
+    anchor: Node | None
+    prologue: list[Node] = field(default_factory=list)
+    epilogue: list[Node] = field(default_factory=list)
+    producer: "Group | None" = None
+    """The convolution that gives `source`, band by band."""
+    mean: Node | None = None
+    """The global average of the output, summed as that is written."""
+
+    @property
+    def last(self) -> Node:
+        last = self.epilogue[-1] if self.epilogue else self.anchor
+        assert last is not None
+        return last
+
+    @property
+    def covers(self) -> list[str]:
+        members = [self.anchor, *self.prologue, *self.epilogue, self.mean]
+        own = [name for node in members if node is not None for name in node.covers]
+        return self.producer.covers + own if self.producer else own
+
+
+def fuse(graph: Graph, kept: Collection[str], machine: Machine) -> list[Group]:
+    """The groups, in an order in which they can run."""
+    fuser = Fuser(graph, kept, partial(is_window, graph, machine))
+    fuser.fuse_epilogues()
+    if not machine.gpu:  # These need scratch memory, which a work-item lacks.
+        fuser.fuse_prologues()
+        fuser.fuse_windows(partial(_worth_fusing, graph))
+        fuser.fuse_means()
+    # A picture's nodes come first, so that feeding its Normalize node skips the first kernels.
+    early = {node.name for node in graph if node.spec == PICTURE or isinstance(node.op, nodes.PictureResize)}
+    early.add(graph.preprocessed() or "")
+    return sorted(fuser.groups.values(), key=lambda group: group.last.name not in early)
+
+
+def is_window(graph: Graph, machine: Machine, node: Node) -> bool:
+    """Whether it is a `WindowProblem`: pooling, or a convolution whose groups fit inside a vector."""
+    if type(node.op) is not nodes.Convolution:
+        return isinstance(node.op, nodes.Pooling) and node.op.kernel is not None
+    inputs, outputs = graph[node.inputs[0]].spec.shape[1], node.op.channels
+    if node.op.groups == 1 or inputs != outputs:
+        return False
+    group = inputs // node.op.groups
+    return machine.lanes_for(outputs) % group == 0 and group < max(machine.lanes, 2)
+
+
+def _worth_fusing(graph: Graph, producer: Node, window: Node) -> bool:
+    """Bands recompute the producer's rows where they overlap, and a fused producer cannot use Winograd.
+
+    The producer of a grouped convolution has so many input channels that the recomputation costs more than it saves.
+    """
+    assert isinstance(producer.op, nodes.Convolution)
+    grouped = isinstance(window.op, nodes.Convolution) and window.op.groups < window.op.channels
+    inputs = graph[producer.inputs[0]].spec.shape[1]
+    return producer.op.groups == 1 and not grouped and not transforms_for(*producer.op.window_axes, inputs)
+
+
+class Fuser:
+    def __init__(self, graph: Graph, kept: Collection[str], is_window: Callable[[Node], bool]) -> None:
+        self._graph, self._is_window = graph, is_window
+        self._fusible = {name for name, readers in graph.readers().items() if len(readers) == 1 and name not in kept}
+        """The tensors that need not be stored: each has one reader, and is not kept."""
+        self.groups: dict[str, Group] = {}
+        """By their outputs, in an order in which they can run."""
+
+    def _dense(self, group: Group) -> bool:
+        return (
+            group.anchor is not None
+            and type(group.anchor.op) is nodes.Convolution
+            and not self._is_window(group.anchor)
+        )
+
+    def fuse_epilogues(self) -> None:
+        """Bias, residual and activation go into the step that gives their input."""
+        places = {name: place for place, name in enumerate(self._graph.nodes)}
+        for node in self._graph:
+            if not isinstance(node.op, ELEMENTWISE):
+                self.groups[node.name] = Group(node.inputs[0] if node.inputs else "", node)
+                continue
+            whole = [name for name in node.inputs if self._graph[name].spec == node.spec]
+            writers = [name for name in whole if name in self._fusible and _takes_epilogue(self.groups[name])]
+            group = (
+                self.groups.pop(max(writers, key=places.__getitem__))
+                if writers
+                else Group([*whole, *node.inputs][0], None)
+            )
+            group.epilogue.append(node)
+            self.groups[node.name] = group
+
+    def fuse_prologues(self) -> None:
+        """A gate, or a norm and activation, is applied as the convolution after it stages its input."""
+        for group in list(self.groups.values()):
+            if self._dense(group) and group.source in self._fusible:
+                feeder = self.groups[group.source]
+                if feeder.anchor is None and self._graph[feeder.source].spec == feeder.last.spec:
+                    del self.groups[group.source]
+                    group.source, group.prologue = feeder.source, feeder.epilogue
+
+    def fuse_windows(self, worthwhile: Callable[[Node, Node], bool]) -> None:
+        """A convolution runs inside the tasks of the depthwise layer or the pooling that reads it."""
+        for group in list(self.groups.values()):
+            if group.anchor is not None and self._is_window(group.anchor) and group.source in self._fusible:
+                feeder = self.groups[group.source]
+                if feeder.anchor is not None and self._dense(feeder) and worthwhile(feeder.anchor, group.anchor):
+                    group.producer = self.groups.pop(group.source)
+
+    def fuse_means(self) -> None:
+        """Squeeze-and-excite's mean is summed by the window that writes its input."""
+        for name, group in list(self.groups.items()):
+            if group.anchor is not None and group.anchor.op == nodes.Pooling("average") and not group.epilogue:
+                writer = self.groups.get(group.source)
+                if writer and writer.anchor and self._is_window(writer.anchor) and writer.mean is None:
+                    writer.mean = self.groups.pop(name).anchor
+
+
+def _takes_epilogue(group: Group) -> bool:
+    return len(group.epilogue) < MOST_POST_OPS and (
+        group.anchor is None
+        or type(group.anchor.op) is nodes.Convolution
+        or isinstance(group.anchor.op, _TAKES_EPILOGUE)
+    )

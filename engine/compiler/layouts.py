@@ -1,0 +1,62 @@
+"""Where each step's output is stored, and with which strides."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from engine import nodes
+from engine.graph import Graph, Node
+from engine.ir.views import View
+from engine.tensor import Shape
+
+# The outputs of these are views or have a fixed layout, so they cannot be written into a concatenation.
+_PLACED = (
+    nodes.Input | nodes.Const | nodes.Dummy | nodes.Reshape | nodes.Flatten | nodes.Permute | nodes.Slice
+    | nodes.Deconvolution | nodes.MatMul | nodes.Crop | nodes.PictureResize | nodes.Normalize
+)  # fmt: skip
+
+
+class Part(NamedTuple):
+    """The place of one input in a concatenation."""
+
+    whole: str
+    axis: int
+    places: range
+
+
+def concatenation_parts(graph: Graph, node: Node) -> list[tuple[str, Part]]:
+    assert isinstance(node.op, nodes.Concatenate)
+    axis = node.op.axis % len(node.spec.shape)
+    ends = np.cumsum([0, *(graph[source].spec.shape[axis] for source in node.inputs)]).tolist()
+    return [(source, Part(node.name, axis, range(ends[i], ends[i + 1]))) for i, source in enumerate(node.inputs)]
+
+
+class Layouts:
+    def __init__(self, graph: Graph, lanes: int) -> None:
+        self._graph, self._lanes = graph, lanes
+        self._outputs: dict[str, View] = {}
+        self._parts: dict[str, Part] = {}
+        for node in graph:
+            if isinstance(node.op, nodes.Concatenate):
+                for source, part in concatenation_parts(graph, node):
+                    if not isinstance(graph[source].op, _PLACED):
+                        self._parts.setdefault(source, part)
+
+    def temporary(self, shape: Shape, like: View | None = None) -> View:
+        """New storage with the channels innermost, unless `like` is planar."""
+        planar = like is not None and len(shape) > 2 and like.strides[1] != 1
+        return View.dense(shape) if planar else View.channels_last(shape, self._lanes)
+
+    def output(self, name: str, like: View | None = None) -> View:
+        """Where a node's tensor is stored: inside the concatenation that reads it, if there is one."""
+        nested = []
+        while name not in self._outputs and name in self._parts:
+            nested.append(name)
+            name, like = self._parts[name].whole, None
+        if name not in self._outputs:
+            shape, element = self._graph[name].spec.shape or (1,), self._graph[name].spec.dtype.storage
+            self._outputs[name] = self.temporary(shape, like) if element == "float32" else View.dense(shape, element)
+        for name in reversed(nested):
+            part = self._parts[name]
+            self._outputs[name] = self._outputs[part.whole].take(part.axis, part.places)
+        return self._outputs[name]

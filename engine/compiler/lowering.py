@@ -1,0 +1,250 @@
+"""Lowering: each fused group becomes a view of its input, or a list of kernels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from engine import nodes
+from engine.compiler import problems
+from engine.compiler.fusion import Group, is_window
+from engine.compiler.layouts import Layouts, concatenation_parts
+from engine.compiler.schedules import Scheduler
+from engine.graph import Graph, Node
+from engine.ir.views import View
+from engine.kernels.common.elementwise import Dequantize, Map, Pointwise, Quantize, Resample, Shuffle
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.picture import HorizontalResize, ResizeArguments, VerticalResize
+from engine.kernels.common.postops import ActivationOp, AffineOp, BinaryOp, PostOp, PostOps
+from engine.kernels.common.precision import narrowest
+from engine.kernels.common.problems import ConvProblem, Pool, WindowProblem
+from engine.kernels.common.reductions import REDUCTIONS, LayerNorm, LocalResponse, Reduce, Softmax
+from engine.nodes.filters import Filter
+from engine.tensor import Shape
+from engine.weights import Weight
+
+
+class Lowering:
+    def __init__(self, graph: Graph, scheduler: Scheduler, fast_math: bool) -> None:
+        self.views: dict[str, View] = {}
+        """The output of each group that has been lowered."""
+        self.resizes: list[tuple[str, ResizeArguments]] = []
+        self._graph, self._scheduler, self._machine, self._fast_math = graph, scheduler, scheduler.machine, fast_math
+        self._layouts = Layouts(graph, self._machine.lanes)
+        self._kernels: list[Kernel] = []
+
+    def lower(self, group: Group) -> list[Kernel]:
+        """The groups that it reads must have been lowered."""
+        self._kernels = []
+        self.views[group.last.name] = self._group(group)
+        return self._kernels
+
+    def _group(self, group: Group) -> View:
+        node, machine = group.anchor, self._machine
+        output = partial(self._layouts.output, group.last.name)
+        if node is None:
+            source = self.views[group.source].broadcast(group.last.spec.shape or (1,))
+            return self._add(Map(machine, source, output(source), self._post_ops(group.epilogue, group.source)))
+        op, shape, epilogue = node.op, node.spec.shape or (1,), self._post_ops(group.epilogue, node.name)
+        if is_window(self._graph, machine, node):
+            return self._window(group, node, epilogue)
+        if isinstance(op, nodes.Input | nodes.Crop):
+            return View.dense(shape, node.spec.dtype.storage)
+        if isinstance(op, nodes.Const):
+            return View.of(node.weights["value"].reshape(*shape))
+        if isinstance(op, nodes.Dummy):
+            like = View.channels_last(shape, machine.lanes)
+            zeros = View.of(Weight.zeros((like.storage.size // 4,)), node.spec.dtype.storage)
+            return replace(like, storage=zeros.storage, element=zeros.element)
+        source = self.views[group.source]
+        match op:
+            case nodes.Deconvolution():
+                return self._deconvolution(node, op)
+            case nodes.MatMul():
+                return self._matmul(node)
+            case nodes.Convolution():
+                return self._product(self._convolution(group), output())
+            case nodes.FullyConnected():
+                rows = self._reshaped(source, (shape[0], source.size // shape[0]))
+                self._product(problems.fully_connected(node, rows, epilogue), problems.as_pixels(output()))
+            case nodes.Reshape() | nodes.Flatten():
+                return self._reshaped(source, shape)
+            case nodes.Permute():
+                return source.permute(op.order or (0,))
+            case nodes.Slice():
+                return source.take(*op.selection(source.shape))
+            case nodes.Concatenate():
+                for name, part in concatenation_parts(self._graph, node):
+                    if self.views[name] != (target := output().take(part.axis, part.places)):
+                        self._copy(self.views[name], target)
+            case nodes.PictureResize():
+                return self._picture(node, op)
+            case nodes.Normalize():
+                order = range(3)[:: -1 if op.bgr else 1]
+                factors = np.array([op.scale, -np.multiply(op.mean, op.scale)])[:, order, None, None]
+                affine = AffineOp(*(View.of(values).broadcast(shape) for values in factors))
+                return self._add(Map(machine, source.take(1, order), View.dense(shape), (affine,)))
+            case _:
+                self._any_layout(node, source, output(source), epilogue)
+        return output()
+
+    def _any_layout(self, node: Node, source: View, target: View, epilogue: PostOps) -> None:
+        """The nodes whose kernels read and write any strides."""
+        common = self._machine, source, target, epilogue
+        match op := node.op:
+            case nodes.Pooling():
+                self._add(Reduce(*common, REDUCTIONS[op.kind]))
+            case nodes.Mean():
+                self._add(Reduce(*common, REDUCTIONS["average"]))
+            case nodes.Softmax():
+                self._add(Softmax(*common, op.axis % len(source.shape)))
+            case nodes.LayerNormalization():
+                axis = op.axis % len(source.shape)
+                self._add(LayerNorm(self._machine, source, target, (_affine(node, axis), *epilogue), axis, op.epsilon))
+            case nodes.Normalization():
+                edges = [((op.size - 1) // 2, op.size // 2) if axis in op.axes else (0, 0) for axis in range(4)]
+                pad = nodes.Pad(tuple(edges))
+                padded = self._pad(pad, source, self._layouts.temporary(pad.shape(source.shape), source))
+                self._add(LocalResponse(self._machine, padded, target, epilogue, op))
+            case nodes.Pad():
+                self._pad(op, source, target)
+            case nodes.Resize():
+                self._resample(source, target, [(axis, op.filter(source.shape, axis)) for axis in (3, 2)])
+            case nodes.ChannelShuffle():
+                self._add(Shuffle(*common, op.groups))
+            case nodes.Quantize():
+                self._add(Quantize(*common, op.dtype))
+            case nodes.Dequantize(dtype=dtype) if dtype is not None:
+                self._add(Dequantize(*common, dtype))
+            case _:
+                raise NotImplementedError(f"node {node.name!r}: {op.type} has no kernel")
+
+    def _add(self, kernel: Pointwise | VerticalResize) -> View:
+        self._kernels += self._scheduler.launch(kernel)
+        return kernel.target
+
+    def _copy(self, source: View, target: View) -> View:
+        return self._add(Map(self._machine, source, target, ()))
+
+    def _reshaped(self, source: View, shape: Shape) -> View:
+        return source.reshape(shape) or self._copy(source, View.dense(source.shape)).split(shape)
+
+    def _channels_last(self, source: View) -> View:
+        """Up to four planes, as in a picture, are read in place."""
+        if source.strides[1] == 1 or source.shape[1] <= 4:
+            return source
+        return self._copy(source, self._layouts.temporary(source.shape))
+
+    def _post_ops(self, chain: Sequence[Node], source: str) -> PostOps:
+        """For a chain of element-wise nodes, of which the first reads `source`."""
+        ops: list[PostOp] = []
+        approximate = self._fast_math and self._machine.fast_type is not None
+        for node in chain:
+            if isinstance(node.op, nodes.Activation):
+                ops.append(ActivationOp(node.op.kind, *node.op.parameters, approximate=approximate))
+            elif isinstance(node.op, nodes.Eltwise):
+                left, right = node.inputs
+                swapped = left != source
+                other = self.views[left if swapped else right].broadcast(node.spec.shape or (1,))
+                ops.append(BinaryOp(node.op.kind, other, swapped))
+            else:
+                ops.append(_affine(node, 1))
+            source = node.name
+        return tuple(ops)
+
+    def _with_precision(self, problem: ConvProblem) -> ConvProblem:
+        """A narrow B is scaled when it is packed, so a computed B stays in float32."""
+        if self._fast_math and isinstance(problem.weight, Weight):
+            return replace(problem, precision=narrowest(self._machine.fast_type, problem.terms))
+        return problem
+
+    def _product(self, problem: ConvProblem, target: View) -> View:
+        self._kernels += self._scheduler.convolution(self._with_precision(problem), target)
+        return target
+
+    def _convolution(self, group: Group) -> ConvProblem:
+        assert group.anchor is not None
+        prologue = self._post_ops(group.prologue, group.source)
+        epilogue = self._post_ops(group.epilogue, group.anchor.name)
+        return problems.convolution(group.anchor, self._channels_last(self.views[group.source]), prologue, epilogue)
+
+    def _matmul(self, node: Node) -> View:
+        *batch, rows, columns = node.spec.shape
+        a, b = (self.views[name].broadcast((*batch, *self.views[name].shape[-2:])) for name in node.inputs)
+        rank, groups, terms = len(batch), math.prod(batch), a.shape[-1]
+        a = self._reshaped(a.permute((rank, *range(rank), rank + 1)), (rows, groups * terms))
+        b = self._reshaped(b.permute((*range(rank), rank + 1, rank)), (groups * columns, terms))
+        if a.strides[1] != 1:
+            a = self._copy(a, View.dense(a.shape))
+        result = View.dense((rows, groups * columns))
+        self._product(problems.matmul(a, b, groups), problems.as_pixels(result))
+        return result.split((rows, *batch, columns)).permute((*range(1, rank + 1), 0, rank + 1))
+
+    def _window(self, group: Group, node: Node, epilogue: PostOps) -> View:
+        source: ConvProblem | View
+        if group.producer is None:
+            source = self._channels_last(self.views[group.source])
+        else:
+            source = self._with_precision(self._convolution(group.producer))
+        target, mean = self._layouts.output(group.last.name), None
+        if group.mean is not None:
+            mean = self.views[group.mean.name] = self._layouts.output(group.mean.name)
+        filter: ConvProblem | Pool
+        if isinstance(node.op, nodes.Pooling):
+            axes, filter = node.op.window_axes(source.shape), Pool(node.op.kind, node.op.count_padding)
+        else:
+            assert isinstance(node.op, nodes.Convolution)
+            axes, filter = node.op.window_axes, problems.convolution(node, View.dense(source.shape), (), epilogue)
+        self._kernels += self._scheduler.window(WindowProblem(source, target, *axes, filter, epilogue, mean))
+        return target
+
+    def _deconvolution(self, node: Node, op: nodes.Deconvolution) -> View:
+        """A convolution computes each phase of the stride, a copy interleaves them, and a view drops the padding."""
+        problem = problems.deconvolution_phases(node, self._channels_last(self.views[node.inputs[0]]))
+        phases = self._product(problem, self._layouts.temporary(problem.shape))
+        stride_h, stride_w = (window_axis.stride for window_axis in op.window_axes)
+        (batch, _, rows, columns), outputs = problem.shape, op.channels // op.groups
+        whole = self._layouts.temporary((batch, op.channels, rows * stride_h, columns * stride_w))
+        by_phase = phases.split((batch, op.groups, stride_h, stride_w, outputs, rows, columns))
+        interleaved = whole.split((batch, op.groups, outputs, rows, stride_h, columns, stride_w))
+        self._copy(by_phase.permute((0, 1, 4, 5, 2, 6, 3)), interleaved)
+        for axis, window_axis in enumerate(op.window_axes, 2):
+            whole = whole.take(axis, range(window_axis.pad_begin, window_axis.pad_begin + node.spec.shape[axis]))
+        return whole
+
+    def _picture(self, node: Node, op: nodes.PictureResize) -> View:
+        picture = node
+        while picture.inputs:
+            picture = self._graph[picture.inputs[0]]
+        resize = ResizeArguments.of(op.framing, self._machine)
+        self.resizes.append((picture.name, resize))
+        self._kernels += self._scheduler.launch(HorizontalResize(self._machine, resize))
+        return self._add(VerticalResize(self._machine, resize, View.dense(node.spec.shape)))
+
+    def _pad(self, op: nodes.Pad, source: View, target: View) -> View:
+        padded = [axis for axis, edge in enumerate(op.edges) if any(edge)]
+        if op.mode != "constant" and padded:
+            places = {axis: op.sources(axis, source.shape[axis])[:, None] for axis in padded}
+            self._resample(source, target, [(axis, Filter(p, np.ones(p.shape))) for axis, p in places.items()])
+            return target
+        inside = target
+        for axis in padded:
+            inside = inside.take(axis, range(op.edges[axis][0], op.edges[axis][0] + source.shape[axis]))
+        self._copy(View.of(np.array([op.value])).broadcast(target.shape), target)
+        self._copy(source, inside)
+        return target
+
+    def _resample(self, source: View, target: View, filters: Sequence[tuple[int, Filter]]) -> None:
+        for done, (axis, table) in enumerate(filters, 1):
+            shape = *source.shape[:axis], target.shape[axis], *source.shape[axis + 1 :]
+            step = target if done == len(filters) else self._layouts.temporary(shape, source)
+            tables = View.of(table.places, "int32"), View.of(table.weights)
+            source = self._add(Resample(self._machine, source, step, (), axis, *tables))
+
+
+def _affine(node: Node, axis: int) -> AffineOp:
+    shape = node.spec.shape
+    along = shape[axis], *[1] * (len(shape) - 1 - axis)
+    return AffineOp(*(View.of(node.weights[role].reshape(*along)).broadcast(shape) for role in ("weight", "bias")))

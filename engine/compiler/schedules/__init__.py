@@ -1,0 +1,41 @@
+"""Scheduling: from a problem to kernels, by way of its candidates for one kind of device."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from engine.compiler.schedules import cpu, gpu, keys
+from engine.compiler.schedules.candidates import Candidate, Select
+from engine.ir.views import View
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.machine import Gpu, Machine
+from engine.kernels.common.problems import ConvProblem, WindowProblem
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    machine: Machine
+    select: Select
+
+    def convolution(self, problem: ConvProblem, target: View) -> list[Kernel]:
+        if isinstance(self.machine, Gpu):
+            candidates = gpu.convolution_candidates(self.machine, problem, target)
+        else:
+            candidates = cpu.convolution_candidates(self.machine, problem, target)
+        return self._among(keys.convolution_key(problem), candidates)
+
+    def window(self, problem: WindowProblem) -> list[Kernel]:
+        if isinstance(self.machine, Gpu):
+            candidates = gpu.window_candidates(self.machine, problem)
+        else:
+            candidates = cpu.window_candidates(self.machine, problem)
+        return self._among(keys.window_key(problem), candidates)
+
+    def launch(self, kernel: Kernel) -> list[Kernel]:
+        """For a kernel that every device shares. A CPU runs it as it is, and a GPU needs work-groups for it."""
+        if isinstance(self.machine, Gpu):
+            return self._among(keys.launch_key(kernel), gpu.launch_candidates(self.machine, kernel))
+        return [kernel]
+
+    def _among(self, key: str, candidates: Iterable[Candidate]) -> list[Kernel]:
+        ranked = sorted(candidates, key=lambda candidate: candidate.cycles)
+        return self.select(f"{keys.machine_key(self.machine)} {key}", ranked)

@@ -1,0 +1,50 @@
+"""A problem's candidate schedules, and the rules that choose among them without timing."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.precision import FLOAT32
+
+Schedule = Mapping[str, str | int]
+"""A schedule's parameters by name, with its `algorithm` among them. Tuner files hold these."""
+
+
+class Candidate(NamedTuple):
+    cycles: float
+    """The cost model's estimate."""
+    schedule: Schedule
+    make: Callable[[], list[Kernel]]
+
+
+Select = Callable[[str, list[Candidate]], list[Kernel]]
+"""Takes a problem's key and its candidates, best estimate first, and returns the kernels of one."""
+
+
+def best_estimate(key: str, candidates: list[Candidate]) -> list[Kernel]:
+    return candidates[0].make()
+
+
+def code_paths(schedule: Schedule) -> frozenset[str]:
+    """What makes a schedule's code differ from another's in more than its sizes."""
+    paths = {str(schedule["algorithm"])}
+    if schedule.get("precision", FLOAT32.name) != FLOAT32.name:
+        paths.add("narrow")
+    if schedule.get("staged"):
+        paths.add("staged")
+    if schedule.get("split_k", 1) != 1:
+        paths.add("split")
+    return frozenset(paths)
+
+
+def covering() -> Select:
+    """For checking a driver: each problem takes the schedule with the most code paths, of a kind not yet taken."""
+    taken: set[frozenset[str]] = set()
+
+    def select(key: str, candidates: list[Candidate]) -> list[Kernel]:
+        fresh = [candidate for candidate in candidates if code_paths(candidate.schedule) not in taken]
+        chosen = max(fresh, key=lambda candidate: len(code_paths(candidate.schedule)), default=candidates[0])
+        taken.add(code_paths(chosen.schedule))
+        return chosen.make()
+
+    return select

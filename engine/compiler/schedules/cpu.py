@@ -1,0 +1,142 @@
+"""The candidate schedules of a problem on a CPU: its algorithm, precision, register tile and bands."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from engine.compiler.schedules import cpu_costs as costs
+from engine.compiler.schedules.candidates import Candidate, Schedule
+from engine.ir.sizes import ceil_div, even_parts
+from engine.ir.views import View
+from engine.kernels.common import postops
+from engine.kernels.common.depthwise import DepthwiseWeights
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.machine import Machine
+from engine.kernels.common.precision import FLOAT32, Precision, narrowest
+from engine.kernels.common.problems import ConvProblem, Pool, WindowProblem
+from engine.kernels.common.reductions import REDUCTIONS, Reduce
+from engine.kernels.cpu.depthwise import BandedWindow
+from engine.kernels.cpu.direct import Direct, DirectPanel
+from engine.kernels.cpu.microkernel import Microkernel
+from engine.kernels.cpu.staging import InputBand
+from engine.kernels.cpu.winograd import Transform, Winograd, transforms_for
+
+
+def convolution_candidates(machine: Machine, problem: ConvProblem, target: View) -> Iterator[Candidate]:
+    batch, _, height, width = problem.shape
+    for rows in _band_sizes(machine, height):
+        for direct in _direct_schedules(machine, problem, rows, height % rows or rows, target.flat_rows):
+            bands = costs.count_bands(height, rows, direct.microkernel.pixels / width if direct.flat else 1)
+            work = costs.direct(problem, *direct)
+            cycles = costs.banded(work, batch * problem.groups * bands, direct.microkernel, problem.groups)
+            schedule = _parameters("direct", rows, direct.microkernel)
+            yield Candidate(cycles, schedule, partial(Direct.kernels, problem, *direct, target))
+    if problem.groups == 1 and problem.source.strides[1] == 1:
+        for transform in transforms_for(problem.axis_h, problem.axis_w, problem.inputs):
+            yield from _winograd_candidates(machine, problem, target, transform)
+
+
+def window_candidates(machine: Machine, problem: WindowProblem) -> Iterator[Candidate]:
+    source, target, axis_h, axis_w = problem.source, problem.target, problem.axis_h, problem.axis_w
+    batch, channels, height, width = target.shape
+    lanes = machine.lanes_for(channels)
+    vectors = ceil_div(channels, lanes)
+    taps = axis_w.kernel if isinstance(problem.filter, Pool) else axis_w.kernel * problem.filter.inputs
+    # The accumulators share the registers with a row of weights and an input. The unrolled code has a limit too.
+    pixels = even_parts(width, min(14, max(4, machine.registers - axis_w.kernel - 3), 256 // taps))
+
+    def make(rows: int, block: int, make_source: Callable[[], View | DirectPanel]) -> list[Kernel]:
+        filter = problem.filter if isinstance(problem.filter, Pool) else DepthwiseWeights.of(problem.filter, lanes)
+        window = (source.shape[2], source.shape[3]), target, axis_h, axis_w, filter, problem.epilogue, pixels
+        kernel = BandedWindow(machine, *window, make_source(), rows, block)
+        if problem.mean is None or rows == height:
+            return [replace(kernel, sums=problem.mean)]
+        sums = View.channels_last((batch, channels, ceil_div(height, rows), 1), machine.lanes)
+        return [replace(kernel, sums=sums), Reduce(machine, sums, problem.mean, (), REDUCTIONS["sum"])]
+
+    for rows in _band_sizes(machine, height):
+        bands, input_rows = batch * height / rows, min(axis_h.input_extent(rows), source.shape[2])
+        vector_cycles = rows * width * (axis_h.kernel * taps + postops.cost(problem.epilogue) + 2) / 2
+        vector_bytes = 4 * input_rows * source.shape[3] * lanes
+        mean_cycles = costs.KERNEL_LAUNCH if problem.mean is not None and rows < height else 0
+        if isinstance(source, View):
+            block = even_parts(vectors, 64 // lanes)
+            task = vector_cycles * block + costs.streaming(machine, vector_bytes * block)
+            cycles = costs.parallel(machine, bands * ceil_div(vectors, block), task)
+            schedule: Schedule = {"algorithm": "window", "band": rows}
+            yield Candidate(cycles + mean_cycles, schedule, partial(make, rows, block, lambda: source))
+            continue
+        for direct in _direct_schedules(machine, source, input_rows, input_rows, True):
+            work, microkernel = costs.direct(source, *direct), direct.microkernel
+            traffic = 2 * microkernel.panels * costs.streaming(machine, vector_bytes * microkernel.vectors)
+            compute = work.compute + vector_cycles * vectors + traffic
+            cycles = costs.banded(
+                work._replace(compute=compute, written=4 * rows * width * channels), bands, microkernel
+            )
+            fused = partial(make, rows, microkernel.vectors, partial(DirectPanel.of, source, *direct))
+            yield Candidate(cycles + mean_cycles, _parameters("fused window", rows, microkernel), fused)
+
+
+class _DirectSchedule(NamedTuple):
+    band: InputBand
+    microkernel: Microkernel
+    flat: bool
+
+
+def _direct_schedules(
+    machine: Machine, problem: ConvProblem, rows: int, fewest_rows: int, flat_target: bool
+) -> Iterator[_DirectSchedule]:
+    """For bands of `rows`, of which the shortest has `fewest_rows`: one schedule for each precision."""
+    width = problem.shape[3]
+    flat_output = flat_target and all(view.flat_rows for view in postops.operands(problem.epilogue))
+    for precision in _precisions(problem, problem.terms):
+        window = problem.source, problem.prologue, problem.axis_h, problem.axis_w
+        band = InputBand(machine, precision, *window, problem.inputs, width, rows)
+        flat = flat_output and band.flat
+        lengths = (rows * width, fewest_rows * width) if flat else (width, width)
+        microkernel = _tiled(Microkernel(machine, precision, problem.outputs, band.taps, band.k_size), *lengths)
+        yield _DirectSchedule(band, microkernel, flat)
+
+
+def _winograd_candidates(
+    machine: Machine, problem: ConvProblem, target: View, transform: Transform
+) -> Iterator[Candidate]:
+    batch, _, height, width = problem.shape
+    tiles = batch * ceil_div(height, transform.outputs) * ceil_div(width, transform.outputs)
+
+    def make(microkernel: Microkernel, band: int) -> list[Kernel]:
+        return [Winograd.of(machine, problem, target, transform, microkernel, band)]
+
+    whole_tiles = [size for size in (12, 14, 24, 28, 42, 56) if size < tiles]
+    for precision in _precisions(problem, problem.inputs):
+        if precision.accumulator == "float16" and transform.side > 4:
+            continue  # The larger transform amplifies float16's rounding errors too much.
+        untiled = Microkernel(machine, precision, problem.outputs, (), problem.inputs, matrices=transform.side**2)
+        for band in sorted({*_band_sizes(machine, tiles), *whole_tiles}):
+            microkernel = _tiled(untiled, band, tiles % band or band)
+            work = costs.winograd(problem, transform, microkernel, band)
+            cycles = costs.banded(work, costs.count_bands(tiles, band, microkernel.pixels), microkernel)
+            schedule = _parameters(f"winograd F({transform.outputs},{transform.taps})", band, microkernel)
+            yield Candidate(cycles, schedule, partial(make, microkernel, band))
+
+
+def _parameters(algorithm: str, band: int, microkernel: Microkernel) -> Schedule:
+    tile = {"pixels": microkernel.pixels, "vectors": microkernel.vectors}
+    return {"algorithm": algorithm, "precision": microkernel.precision.name, "band": band, **tile}
+
+
+def _tiled(microkernel: Microkernel, length: int, shortest: int) -> Microkernel:
+    machine, precision = microkernel.machine, microkernel.precision
+    pixels, vectors = costs.best_tile(machine, precision, length, shortest, microkernel.all_vectors)
+    return replace(microkernel, pixels=pixels, vectors=vectors)
+
+
+def _precisions(problem: ConvProblem, terms: int) -> list[Precision]:
+    """For sums of `terms`. Float32 stays a candidate: narrowing a thin layer's input can cost more than it saves."""
+    return list(dict.fromkeys([narrowest(problem.precision.a_type, terms), FLOAT32]))
+
+
+def _band_sizes(machine: Machine, total: int) -> list[int]:
+    counts = (1, 2, 4, 7, 8, 14, 28, 56, 128, 512, 4096, *(each * machine.workers for each in (1, 2, 3, 4, 8)))
+    return sorted({1, *(ceil_div(total, count) for count in counts)}, reverse=True)

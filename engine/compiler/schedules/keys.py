@@ -1,0 +1,64 @@
+"""The names under which tuner files hold problems. They describe shapes, strides and types, never code or weights.
+
+A change here orphans what users have tuned, so it needs a new version of the file.
+"""
+
+from collections.abc import Sequence
+
+from engine.ir.views import View
+from engine.kernels.common.elementwise import Pointwise
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.machine import Gpu, Machine
+from engine.kernels.common.postops import AffineOp, PostOps
+from engine.kernels.common.problems import ConvProblem, Pool, WindowProblem
+from engine.kernels.common.reductions import Linewise, Reduce
+from engine.nodes.window import WindowAxis
+
+
+def machine_key(machine: Machine) -> str:
+    if isinstance(machine, Gpu):
+        return "gpu-local" if machine.fast_local else "gpu"
+    return f"cpu{machine.workers}"
+
+
+def convolution_key(problem: ConvProblem) -> str:
+    computed = " computed" if isinstance(problem.weight, View) else ""
+    return (
+        f"conv src={_view(problem.source)} dst={_sides(problem.shape)} groups={problem.groups} "
+        f"h={_axis(problem.axis_h)} w={_axis(problem.axis_w)} a={problem.precision.a_type} "
+        f"b={problem.precision.b_type}{computed} pre={_post_ops(problem.prologue)} post={_post_ops(problem.epilogue)}"
+    )
+
+
+def window_key(problem: WindowProblem) -> str:
+    source = _view(problem.source) if isinstance(problem.source, View) else f"({convolution_key(problem.source)})"
+    kind = problem.filter.kind if isinstance(problem.filter, Pool) else f"group{problem.filter.inputs}"
+    mean = "" if problem.mean is None else " mean"
+    return (
+        f"window {kind} src={source} dst={_sides(problem.target.shape)} "
+        f"h={_axis(problem.axis_h)} w={_axis(problem.axis_w)} post={_post_ops(problem.epilogue)}{mean}"
+    )
+
+
+def launch_key(kernel: Kernel) -> str:
+    if not isinstance(kernel, Pointwise):
+        return f"{kernel.operation} items={kernel.tasks}"
+    axes = f" axes={_sides(kernel.axes)}" if isinstance(kernel, Reduce | Linewise) else ""
+    views = f"src={_view(kernel.source)} dst={_view(kernel.target)}"
+    return f"{kernel.operation} {views}{axes} post={_post_ops(kernel.epilogue)}"
+
+
+def _sides(sides: Sequence[int]) -> str:
+    return "x".join(map(str, sides))
+
+
+def _view(view: View) -> str:
+    return f"{_sides(view.shape)}:{_sides(view.strides)}"
+
+
+def _axis(axis: WindowAxis) -> str:
+    return f"k{axis.kernel}s{axis.stride}d{axis.dilation}p{axis.pad_begin},{axis.pad_end}"
+
+
+def _post_ops(ops: PostOps) -> str:
+    return "+".join("affine" if isinstance(op, AffineOp) else op.kind for op in ops) or "none"

@@ -1,0 +1,95 @@
+"""Rewrites that keep every tensor's values: fewer kinds of node, and constants folded into weights."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from engine import nodes
+from engine.graph import Graph, Node
+from engine.tensor import Array
+from engine.weights import Weight
+
+MOST_FOLDED = 8
+"""Nodes in one. Each fold is one more call deep when the weight is read."""
+
+
+def simplify(graph: Graph, kept: Collection[str]) -> tuple[Graph, dict[str, str]]:
+    """The simpler graph, and for each tensor of the old one its name in that. Those in `kept` survive."""
+    simple, names = eliminate_identities(graph)
+    simple = Graph(graph.name, (_canonical(simple, node) for node in simple))
+    return nest_concatenations(fold_scales(simple, {names[name] for name in kept})), names
+
+
+def eliminate_identities(graph: Graph) -> tuple[Graph, dict[str, str]]:
+    names: dict[str, str] = {}
+    for node in graph:
+        names[node.name] = names[node.inputs[0]] if isinstance(node.op, nodes.Identity) else node.name
+    rest = (replace(n, inputs=tuple(names[source] for source in n.inputs)) for n in graph if names[n.name] == n.name)
+    return Graph(graph.name, rest), names
+
+
+def _canonical(graph: Graph, node: Node) -> Node:
+    op, weights = node.op, dict(node.weights)
+    if isinstance(op, nodes.BatchNormalization):
+        shape, epsilon = weights["bias"].shape, op.epsilon
+        scale = Weight.derive(
+            ("gain", epsilon), shape, lambda w, v: w / np.sqrt(v + epsilon), weights["weight"], weights["running_var"]
+        )
+        bias = Weight.derive("shift", shape, lambda b, m, s: b - m * s, weights["bias"], weights["running_mean"], scale)
+        return replace(node, op=nodes.Scale(), weights={"weight": scale, "bias": bias})
+    if isinstance(op, nodes.DepthwiseConvolution):
+        op = op.grouped(graph[node.inputs[0]].spec.shape)
+    if isinstance(op, nodes.convolution.Linear) and "bias" not in weights:
+        weights["bias"] = Weight.zeros((node.spec.shape[1],))
+    if isinstance(op, nodes.Mean) and len(node.spec.shape) == 4 and {axis % 4 for axis in op.axes} == {2, 3}:
+        op = nodes.Pooling("average")
+    if isinstance(op, nodes.Pooling):
+        source = graph[node.inputs[0]].spec.shape
+        window_axes = zip(op.window_axes(source), source[2:], strict=True)
+        if all(
+            window_axis.kernel == window_axis.span == side and not window_axis.padded
+            for window_axis, side in window_axes
+        ):
+            op = nodes.Pooling(op.kind)
+    return replace(node, op=op, weights=weights)
+
+
+def fold_scales(graph: Graph, kept: Collection[str]) -> Graph:
+    """A batch norm or a Scale goes into the weights of the layer before it."""
+
+    def scaled(weight: Array, scale: Array) -> Array:
+        return weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
+
+    readers, folded = graph.readers(), Graph(graph.name)
+    for node in graph:
+        layer = folded[node.inputs[0]] if isinstance(node.op, nodes.Scale) else None
+        if (
+            layer is not None
+            and type(layer.op) in (nodes.Convolution, nodes.FullyConnected, nodes.Scale)
+            and len(readers[layer.name]) == 1
+            and layer.name not in kept
+            and len(layer.covers) < MOST_FOLDED
+        ):
+            weight, bias, scale, shift = (n.weights[role] for n in (layer, node) for role in ("weight", "bias"))
+            weights = {
+                "weight": Weight.derive("scaled", weight.shape, scaled, weight, scale),
+                "bias": Weight.derive("shifted", bias.shape, lambda b, s, t: b * s + t, bias, scale, shift),
+            }
+            del folded.nodes[layer.name]
+            node = replace(layer, name=node.name, weights=weights, covers=layer.covers + node.covers)
+        folded.nodes[node.name] = node
+    return folded
+
+
+def nest_concatenations(graph: Graph) -> Graph:
+    """(a, b, c) after (a, b) becomes ((a, b), c), so that a dense block grows in place instead of being copied."""
+    known: dict[tuple[object, ...], str] = {}
+    nested = Graph(graph.name, graph)
+    for node in graph:
+        if isinstance(node.op, nodes.Concatenate):
+            axis = node.op.axis % len(node.spec.shape)
+            if prefix := known.get((axis, *node.inputs[:-1])):
+                nested.nodes[node.name] = replace(node, inputs=(prefix, node.inputs[-1]))
+            known[axis, *node.inputs] = node.name
+    return nested

@@ -1,0 +1,90 @@
+"""The tuner's results: JSON, by device and driver, and then by problem."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from engine.compiler.schedules.candidates import Schedule
+from engine.errors import InputError
+from engine.files import replacing
+
+VERSION = 2
+_VERSION_1 = "version_1"
+"""The key that keeps the devices of a version 1 file, whose entries name kernels by a digest of their code."""
+_MOST_BYTES = 64 * 2**20
+
+
+class Entry(NamedTuple):
+    schedule: Schedule
+    """The winner's parameters."""
+    label: str
+    tried: int
+    """How many of the problem's candidates have been timed."""
+
+
+class Tuning(NamedTuple):
+    """What a file holds for one device."""
+
+    entries: dict[str, Entry]
+    outdated: bool
+    """Whether the device has no entries, but was tuned with another driver or in version 1 of the file."""
+
+
+def default_path() -> Path:
+    from platformdirs import user_data_path
+
+    return user_data_path("nodelens", appauthor=False) / "tuner.json"
+
+
+def read(path: Path, device: str) -> Tuning:
+    """`device` is a driver's identity: the device's name, and after " | " its versions."""
+    content = _content(path)
+    entries = {key: Entry(**entry) for key, entry in content["devices"].get(device, {}).items()}
+    stored = [*content["devices"].items(), *content.get(_VERSION_1, {}).items()]
+    tuned_names = {identity.partition(" | ")[0] for identity, results in stored if results}
+    return Tuning(entries, outdated=not entries and device.partition(" | ")[0] in tuned_names)
+
+
+def write(path: Path, device: str, entries: Mapping[str, Entry]) -> None:
+    """Adds to what the file holds now. A kill leaves either the old file or the new one."""
+    content = _content(path)
+    content["devices"].setdefault(device, {}).update({key: entry._asdict() for key, entry in entries.items()})
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as temporary:
+            temporary.write_text(json.dumps(content, indent=1), "utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write the tuner file {path}: {error.strerror}") from None
+
+
+def _content(path: Path) -> dict[str, Any]:
+    """The file in the current version. One that is not understood is refused, so that it is never overwritten."""
+    remedy = "delete it, or name another with --tuner-file"
+    try:
+        with path.open("rb") as file:
+            text = file.read(_MOST_BYTES)
+    except (FileNotFoundError, NotADirectoryError):
+        text = b""
+    except OSError as error:
+        raise InputError(f"cannot read the tuner file {path}: {error.strerror}") from None
+    if not text.strip():
+        return {"version": VERSION, "devices": {}}
+    with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        content: dict[str, Any] = json.loads(text)
+        if content["version"] == 1:
+            content = {"version": VERSION, "devices": {}, _VERSION_1: content["devices"]}
+        if content["version"] != VERSION:
+            raise InputError(f"the tuner file {path} has version {content['version']!r}, not {VERSION}: {remedy}")
+        current = _is_valid(content["devices"], {"schedule": dict, "label": str, "tried": int})
+        if current and _is_valid(content.get(_VERSION_1, {}), {"choice": str, "label": str, "tried": int}):
+            return content
+    raise InputError(f"{path} is not a tuner file, or is damaged: {remedy}")
+
+
+def _is_valid(devices: Mapping[str, Any], types: Mapping[str, type]) -> bool:
+    entries = [entry for results in devices.values() for entry in results.values()]
+    return all(
+        {name: type(value) for name, value in entry.items()} == types and entry["tried"] > 0 for entry in entries
+    )

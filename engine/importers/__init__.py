@@ -1,0 +1,1 @@
+"""From other formats' files to graphs. The formats share one builder and one set of patterns."""

@@ -1,0 +1,207 @@
+"""Reading an ONNX file. Large tensors stay on disk until their values are needed."""
+
+import math
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from onnx import TensorProto, helper, numpy_helper
+
+from engine import kinds
+from engine.accessors.base import stamp
+from engine.errors import InputError
+from engine.importers.constants import Constant
+from engine.tensor import Array
+from engine.text import reason
+from engine.weights import Weight, digest
+
+OLDEST_OPSET = 7
+MOST_FIELDS = 1_000_000
+"""In one message. No real file comes near it, and it bounds the time spent on a file of another kind."""
+_LEFT_ON_DISK = 256
+_PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin")
+
+
+class OnnxFile:
+    """The parsed `model`, its `opset`, and its initialisers as `constants`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not path.is_file():
+            raise InputError(f"{path}: it is not a regular file")
+        self._stamps = {path: stamp(path)}
+        try:
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                self.model, spans = _skim(content)
+        except OSError as error:
+            raise InputError(f"{path}: {reason(error)}") from None
+        except (DecodeError, ValueError, IndexError):
+            raise self._not_onnx() from None
+        graph = self.model.graph
+        versions = [entry.version for entry in self.model.opset_import if entry.domain in ("", "ai.onnx")]
+        if not graph.output or not self.model.opset_import:
+            raise self._not_onnx()
+        if graph.sparse_initializer:
+            raise InputError(f"{path}: sparse weights are not supported: export it with dense ones")
+        self.texts = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == TensorProto.STRING}
+        stored = zip(graph.initializer, spans, strict=True)
+        self.constants = {t.name: self.constant(t, span) for t, span in stored if t.name not in self.texts}
+        self.metadata = {entry.key: entry.value for entry in self.model.metadata_props}
+        self.opset: int = versions[0] if versions else OLDEST_OPSET
+        self._modernise()
+
+    @property
+    def initialised(self) -> set[str]:
+        """The tensors that have their values in the file. Old files list them among their inputs too."""
+        return {*self.constants, *self.texts}
+
+    def constant(self, tensor: TensorProto, span: range | None = None) -> Constant:
+        """A tensor whose bytes are in the message, in a file beside this one, or at `span` in this one."""
+        try:
+            shape, dtype, path = tuple(tensor.dims), helper.tensor_dtype_to_np_dtype(tensor.data_type), self.path
+            if min(shape, default=0) < 0:
+                raise ValueError(f"its shape is {shape}")
+            if tensor.data_location == TensorProto.EXTERNAL:
+                path, span = self._external(tensor, math.prod(shape) * dtype.itemsize)
+            if span is None:
+                return Constant.of(numpy_helper.to_array(tensor))
+            if len(span) != math.prod(shape) * dtype.itemsize:  # Several values to a byte, or damage.
+                packed = self._read(path, span).tobytes()
+                return self.constant(
+                    TensorProto(name=tensor.name, dims=shape, data_type=tensor.data_type, raw_data=packed)
+                )
+        except (KeyError, ValueError, TypeError, OverflowError) as error:
+            raise InputError(f"{self.path}: it is damaged at the tensor {tensor.name!r} ({reason(error)})") from None
+        fingerprint = digest(self._stamps[path], span, shape, dtype.name)
+        return Constant(Weight(shape, fingerprint, lambda: self._read(path, span).view(dtype).reshape(shape)), dtype)
+
+    def _external(self, tensor: TensorProto, expected: int) -> tuple[Path, range]:
+        stated = {entry.key: entry.value for entry in tensor.external_data}
+        location = PureWindowsPath(stated["location"])  # Reads both kinds of separator, and drives.
+        path = self.path.parent.joinpath(*location.parts)
+        if path not in self._stamps:
+            if location.anchor or ".." in location.parts or not self._may_read(Path(os.path.realpath(path))):
+                raise InputError(f"{self.path}: it points outside its folder, at {stated['location']!r}")
+            if not os.path.isfile(path):  # noqa: PTH113 - never raises
+                raise InputError(f"{self.path}: its weights are in {stated['location']!r}, which is not beside it")
+            self._stamps[path] = stamp(path)
+        size, start = path.stat().st_size, int(stated.get("offset", 0))
+        stop = start + int(stated.get("length", min(expected, size - start)))
+        if not 0 <= start <= stop <= size:
+            raise InputError(f"{self.path}: its weights in {stated['location']!r} are cut short")
+        return path, range(start, stop)
+
+    def _may_read(self, real: Path) -> bool:
+        """Whether a link leads to the model's own data: in its folder, beside its real file, or in its download cache.
+
+        A cache, such as the hub client's, marks its root with the standard `CACHEDIR.TAG`.
+        """
+        folder = self.path.parent.resolve()
+        caches = [parent for parent in folder.parents if os.path.isfile(parent / "CACHEDIR.TAG")]  # noqa: PTH113
+        return real.parent == self.path.resolve().parent or real.is_relative_to(caches[0] if caches else folder)
+
+    def _read(self, path: Path, span: range) -> Array:
+        try:
+            content = np.fromfile(path, np.uint8, len(span), offset=span.start)
+        except OSError as error:
+            raise InputError(f"{path}: {reason(error)}") from None
+        if stamp(path) != self._stamps[path]:
+            raise InputError(f"{path}: it changed after the graph was built: load the network again")
+        return content
+
+    def _modernise(self) -> None:
+        """Local functions are spelt out, and operators from before broadcasting are brought up to date."""
+        if self.opset > (newest := onnx.defs.onnx_opset_version()):
+            raise InputError(
+                f"{self.path}: it uses opset {self.opset}, and the onnx package here knows up to {newest}: "
+                "upgrade that package, or export for an older opset"
+            )
+        try:
+            if self.model.functions:
+                from onnx.inliner import inline_local_functions
+
+                self.model = inline_local_functions(self.model)
+            if self.opset < OLDEST_OPSET:
+                self.model = onnx.version_converter.convert_version(self.model, OLDEST_OPSET)
+                self.opset = OLDEST_OPSET
+        except Exception as error:  # Its C++ errors share no base.
+            what = f"opset {self.opset} cannot be updated" if self.opset < OLDEST_OPSET else "its functions are damaged"
+            raise InputError(f"{self.path}: {what}: export it again ({reason(error)})") from None
+        added = [tensor for tensor in self.model.graph.initializer if tensor.name not in self.initialised]
+        self.constants |= {tensor.name: self.constant(tensor) for tensor in added}
+
+    def _not_onnx(self) -> InputError:
+        if self.path.suffix.lower() in _PICKLES:
+            cause = "it is a checkpoint, not ONNX. Pickles are never read: export the network to ONNX"
+        elif self.path.stat().st_size == 0:
+            cause = "the file is empty"
+        else:
+            cause = kinds.misplaced(self.path, kinds.ONNX) or "it is damaged, cut short, or not an ONNX file"
+        return InputError(f"{self.path}: {cause}")
+
+
+def _skim(content: mmap.mmap) -> tuple[onnx.ModelProto, list[range | None]]:
+    """The model without the bytes of its large initialisers, and where in the file each one's lie.
+
+    `onnx.load` would hold every weight twice, though with a warm cache none is needed.
+    """
+    model, spans = onnx.ModelProto(), []
+    rest, graphs = _apart(content, range(len(content)), [onnx.ModelProto.GRAPH_FIELD_NUMBER])
+    model.MergeFromString(rest)
+    for graph in graphs:
+        rest, tensors = _apart(content, graph, [onnx.GraphProto.INITIALIZER_FIELD_NUMBER])
+        model.graph.MergeFromString(rest)
+        for whole in tensors:
+            # A packed list of floats has the same bytes as their raw form.
+            rest, found = _apart(
+                content, whole, [TensorProto.RAW_DATA_FIELD_NUMBER, TensorProto.FLOAT_DATA_FIELD_NUMBER]
+            )
+            span = found[0] if len(found) == 1 and len(found[0]) > _LEFT_ON_DISK else None
+            model.graph.initializer.add().MergeFromString(rest if span else content[whole.start : whole.stop])
+            spans.append(span)
+    return model, spans
+
+
+def _apart(content: mmap.mmap, message: range, numbers: list[int]) -> tuple[bytes, list[range]]:
+    """A message without the fields of those numbers, and where their values lie."""
+    rest, found = [], []
+    for key, start, value in _fields(content, message):
+        if key & 7 == 2 and key >> 3 in numbers:
+            found.append(value)
+        else:
+            rest.append(content[start : value.stop])
+    return b"".join(rest), found
+
+
+def _fields(content: mmap.mmap, message: range) -> Iterator[tuple[int, int, range]]:
+    """Each field's key, start and value, in protobuf's wire format."""
+    place = message.start
+    for _ in range(MOST_FIELDS):
+        if place == message.stop:
+            return
+        key, first = _varint(content, place)
+        if key & 7 == 0:
+            stop = _varint(content, first)[1]
+        elif key & 7 == 2:
+            length, first = _varint(content, first)
+            stop = first + length
+        else:
+            stop = first + {1: 8, 5: 4}.get(key & 7, len(content))
+        if key < 8 or stop > message.stop:
+            break
+        yield key, place, range(first, stop)
+        place = stop
+    raise DecodeError
+
+
+def _varint(content: mmap.mmap, place: int) -> tuple[int, int]:
+    value = 0
+    for i in range(10):
+        value |= (content[place + i] & 127) << 7 * i
+        if content[place + i] < 128:
+            return value, place + i + 1
+    raise DecodeError

@@ -1,0 +1,6 @@
+"""What each of ONNX's operators becomes. Importing a family fills `OPERATORS`."""
+
+from engine.importers.onnx.operators import arithmetic, layers, movement, reductions, resize, types, windows
+from engine.importers.onnx.operators.registry import OPERATORS
+
+__all__ = ["OPERATORS", "arithmetic", "layers", "movement", "reductions", "resize", "types", "windows"]

@@ -1,0 +1,159 @@
+"""Matrix products and normalisations."""
+
+from typing import Literal
+
+import numpy as np
+
+from engine.importers.builder import TO_NHWC, Computed, FileTensor, GraphBuilder
+from engine.importers.constants import Constant, derived, filled
+from engine.importers.onnx.operators.arithmetic import combine, reciprocal
+from engine.importers.onnx.operators.reductions import mean
+from engine.importers.onnx.operators.registry import Flag, known, operator
+from engine.nodes import (
+    BatchNormalization,
+    Convolution,
+    FullyConnected,
+    LayerNormalization,
+    MatMul,
+    Normalization,
+    Reshape,
+    Scale,
+)
+from engine.nodes.base import require, resolve_axis
+from engine.weights import Weight
+
+
+def dense(b: GraphBuilder, x: FileTensor, weight: Weight, **bias: Weight) -> Computed:
+    """The last axis times a weight of shape (features, inputs)."""
+    x, (features, inputs) = b.value(x), weight.shape
+    require(x.shape[-1:] == (inputs,), f"shape {x.shape} does not fit a matrix with {inputs} rows")
+    if len(x.shape) == 4 and x.axis(-1) == 1:
+        return b.apply(Convolution(features, bias=bool(bias)), x, weight=weight.reshape(features, inputs, 1, 1), **bias)
+    if isinstance(x.node.op, Reshape) and not x.moved:  # TensorFlow makes a matrix of the pixels first.
+        pixels = b.unpermuted(b.sources(x.node)[0])
+        if pixels.order == TO_NHWC and pixels.shape[-1] == inputs:
+            return b.reshape(dense(b, pixels, weight, **bias), (*x.shape[:-1], features))
+    rows = b.run(FullyConnected(features, bias=bool(bias)), b.reshape(x, (-1, inputs)), weight=weight, **bias)
+    return b.reshape(rows, (*x.shape[:-1], features))
+
+
+def _transposed(matrix: Constant) -> Weight:
+    return derived("transposed", matrix.shape[::-1], np.transpose, matrix.weight)
+
+
+@operator("MatMul")
+def matrix_product(b: GraphBuilder, left: FileTensor, right: FileTensor) -> Computed:
+    if isinstance(right, Constant) and len(right.shape) == 2:
+        return dense(b, left, _transposed(right))
+    rows = left.shape if len(left.shape) > 1 else (1, *left.shape)
+    columns = right.shape if len(right.shape) > 1 else (*right.shape, 1)
+    require(rows[-1] == columns[-2], f"shapes {left.shape} and {right.shape} do not multiply")
+    product = Computed.of(b.add(MatMul(), b.plain(b.reshape(left, rows)), b.plain(b.reshape(right, columns)), name=""))
+    return b.reshape(product, (*product.shape[:-2], *left.shape[-2:-1], *right.shape[1:][-1:]))
+
+
+@operator("Gemm")
+def gemm(
+    b: GraphBuilder,
+    left: FileTensor,
+    right: FileTensor,
+    term: FileTensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: Flag = 0,
+    transB: Flag = 0,
+) -> Computed:
+    rank, term = len(left.shape), term if beta else None
+    require(rank and len(right.shape) == 2, f"shapes {left.shape} and {right.shape} do not multiply")
+    if transA and rank > 1:
+        left = b.value(left).transposed((*range(rank - 2), rank - 1, rank - 2))
+    if isinstance(right, Constant):
+        weight = right.weight if transB else _transposed(right)
+        if alpha != 1:
+            weight = derived(("times", alpha), weight.shape, lambda values: values * alpha, weight)
+        if isinstance(term, Constant) and term.shape[:-1] in ((), (1,)) and term.size in (1, weight.shape[0]):
+            bias = derived(("row times", beta), weight.shape[:1], lambda values: values.ravel() * beta, term.weight)
+            return dense(b, left, weight, bias=bias)
+        product = dense(b, left, weight)
+    else:
+        product = b.activate(matrix_product(b, left, right.transposed((1, 0)) if transB else right), "linear", alpha)
+    return product if term is None else combine(b, "add", product, b.activate(term, "linear", beta))
+
+
+@operator("BatchNormalization")
+def batch_norm(
+    b: GraphBuilder,
+    x: FileTensor,
+    *statistics: FileTensor,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: Flag = 1,
+    training_mode: Literal[0] = 0,
+) -> Computed:
+    """`momentum` acts only in training. `spatial` changes the statistics' shape, which the graph checks."""
+    require(b.outputs == 1, "it is in training mode: export the network after eval()")
+    roles = zip(("weight", "bias", "running_mean", "running_var"), statistics, strict=True)
+    weights = {role: known(given, role).weight for role, given in roles}
+    return b.reshape(
+        b.run(BatchNormalization(epsilon), b.reshape(x, (*x.shape, 1)[: max(2, len(x.shape))]), **weights), x.shape
+    )
+
+
+@operator("LRN")
+def local_response(
+    b: GraphBuilder, x: FileTensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Computed:
+    picture = x if len(x.shape) == 4 else b.reshape(x, (*x.shape[:2], 1, -1))
+    return b.reshape(b.run(Normalization(size, alpha, beta, bias), picture), x.shape)
+
+
+def _standardised(b: GraphBuilder, x: Computed, epsilon: float, axis: int = -1) -> Computed:
+    side = (x.shape[axis],)
+    return b.apply(LayerNormalization(x.axis(axis), epsilon), x, weight=filled(side, 1), bias=filled(side, 0))
+
+
+@operator("LayerNormalization")
+def layer_norm(
+    b: GraphBuilder,
+    x: FileTensor,
+    scale: FileTensor,
+    bias: FileTensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+) -> list[Computed]:
+    axis = resolve_axis(axis, len(x.shape))
+    rows = b.reshape(x, (*x.shape[:axis], -1))
+    result = combine(b, "mul", b.reshape(_standardised(b, rows, epsilon), x.shape), scale)
+    outputs = [result if bias is None else combine(b, "add", result, bias)]
+    if b.outputs > 1:
+        axes = range(axis, len(x.shape))
+        outputs.append(mean(b, x, axes))
+        variance = mean(b, b.activate(combine(b, "sub", x, outputs[1]), "square"), axes)
+        outputs.append(reciprocal(b, b.activate(b.activate(variance, "linear", 1, epsilon), "sqrt")))
+    return outputs
+
+
+@operator("InstanceNormalization", "GroupNormalization")
+def group_norm(
+    b: GraphBuilder,
+    x: FileTensor,
+    scale: FileTensor,
+    bias: FileTensor,
+    *,
+    epsilon: float = 1e-5,
+    num_groups: int | None = None,
+    stash_type: Literal[1] = 1,
+) -> Computed:
+    batch, channels = x.shape[:2]
+    groups = channels if num_groups is None else num_groups
+    require(groups > 0 and channels % groups == 0, f"{groups} groups do not divide {channels} channels")
+    unit = _standardised(b, b.reshape(x, (batch, groups, -1)), epsilon)
+    if scale.shape != (groups,):  # One for each channel, as from opset 21, rather than for each group.
+        unit = b.reshape(unit, x.shape)
+    weights = {"weight": known(scale, "scale").weight, "bias": known(bias, "bias").weight}
+    # PyTorch writes a group norm as an instance norm that scales nothing, and then the real weights.
+    idle = (weights["weight"].load() == 1).all() and not weights["bias"].load().any()
+    return b.reshape(unit if idle else b.run(Scale(), unit, **weights), x.shape)

@@ -1,0 +1,76 @@
+"""The table of operators, and how their parameters are read.
+
+An operator is a function of the builder, then the node's inputs in order, then its attributes by ONNX's names.
+An attribute that is no parameter is refused, and so is a value outside a parameter's `Literal`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from engine.errors import GraphError
+from engine.importers.builder import Computed, FileTensor
+from engine.importers.constants import Constant
+
+Flag = Literal[0, 1]
+Numbers = FileTensor | Sequence[float] | float
+"""What older opsets give as an attribute, and newer ones as an input."""
+
+Translation = Callable[..., FileTensor | Sequence[FileTensor]]
+T = TypeVar("T", bound=Translation)
+
+
+@dataclass(frozen=True)
+class Operator:
+    translate: Translation
+
+    @cached_property
+    def choices(self) -> dict[str, tuple[object, ...]]:
+        """For each parameter, the values that it may have; none for any."""
+        hints: dict[str, Any] = self.translate.__annotations__
+        return {name: get_args(hint) if get_origin(hint) in (Literal,) else () for name, hint in hints.items()}
+
+    def objections(self, attributes: Mapping[str, Any]) -> list[str]:
+        """What can be said against a node without knowing its inputs."""
+        found = []
+        for name, value in attributes.items():
+            if name not in self.choices:
+                found.append(f"the attribute {name} is not supported")
+            elif self.choices[name] and value not in self.choices[name]:
+                found.append(f"the attribute {name}={value} is not supported")
+            elif name == "kernel_shape" and isinstance(value, list) and len(value) > 2:
+                found.append(f"the attribute {name}={value} is not supported: a window has one or two axes")
+        return found
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(*names: str) -> Callable[[T], T]:
+    def register(translate: T) -> T:
+        OPERATORS.update(dict.fromkeys(names, Operator(translate)))
+        return translate
+
+    return register
+
+
+def known(x: FileTensor, what: str) -> Constant:
+    if not isinstance(x, Constant):
+        raise GraphError(f"its {what} must be constant, not computed from the network's input")
+    return x
+
+
+def numbers(given: Numbers | None, what: str) -> list[Any]:
+    """Empty for a parameter that was left out."""
+    if isinstance(given, Computed | Constant):
+        values = known(given, what).values
+        return list(values.astype(int if values.dtype.kind in "iub" else float).ravel().tolist())
+    return [] if given is None else list(given) if isinstance(given, Sequence) else [given]
+
+
+def number(given: Numbers | None, what: str, default: float) -> float:
+    values = numbers(given, what) or [default]
+    if len(values) != 1:
+        raise GraphError(f"its {what} must be one number, not {len(values)}")
+    return float(values[0])

@@ -1,0 +1,196 @@
+"""From a file's nodes to ours, one at a time, noting everything that cannot be taken."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import NodeProto, helper
+
+from engine.errors import GraphError, InputError
+from engine.graph import MOST_NODES
+from engine.importers.builder import Computed, FileTensor, GraphBuilder
+from engine.importers.constants import Constant
+from engine.importers.onnx.file import OnnxFile
+from engine.importers.onnx.folding import fold, foldable, inferred
+from engine.importers.onnx.operators import OPERATORS
+from engine.importers.onnx.operators.types import DATA_TYPES
+from engine.nodes import Dummy
+from engine.nodes.base import require
+from engine.tensor import Spec
+from engine.text import printable, reason
+
+_FAULTS = (GraphError, ValueError, IndexError, KeyError, TypeError, ArithmeticError, RecursionError)
+"""What attributes and constants that make no sense can cause."""
+_SHAPES = ("Shape", "Size")
+_WITHDRAWN = ("ImageScaler",)
+"""Operators that ONNX has dropped, and that old files still hold."""
+_MOST_PROBLEMS = 8
+
+
+class Translation:
+    """`values` holds each of the file's tensors. One that a refused node gives is None, unless its shape is known."""
+
+    def __init__(self, file: OnnxFile, taken: Collection[str]) -> None:
+        self.file = file
+        self.builder = GraphBuilder(file.path.name, file.opset)
+        self.values: dict[str, FileTensor | None] = {**dict.fromkeys(file.texts), **file.constants}
+        self._problems: dict[str, list[str]] = defaultdict(list)
+        self._needed: set[str] = set()
+        self._unfolded: set[str] = set()
+        """Tensors that would be constants if the shapes after a refused node were known."""
+        self.builder.reserved.update(taken)
+        self._context = onnx.checker.C.CheckerContext()
+        self._context.ir_version, self._context.opset_imports = onnx.IR_VERSION, {"": file.opset}
+
+    def note(self, problem: str, where: str) -> None:
+        self._problems[problem].append(where)
+
+    def finish(self) -> None:
+        """Refuse the file if anything was noted: each problem with its count and one example, the commonest first."""
+        if not self._problems:
+            return
+        problems = sorted(self._problems.items(), key=lambda entry: -len(entry[1]))
+        lines = [f"{self.file.path} has parts that cannot be run:"]
+        for problem, (first, *others) in problems[:_MOST_PROBLEMS]:
+            where = f"{len(others) + 1} nodes, such as {first[-80:]!r}" if others else repr(first[-80:])
+            lines.append(f"  {problem[:160]}: {where}")
+        if problems[_MOST_PROBLEMS:]:
+            lines.append(f"  and {len(problems) - _MOST_PROBLEMS} more")
+        lines.append("Export it again without them. docs/networks.md lists the operators that can be run.")
+        raise GraphError("\n".join(map(printable, lines)))
+
+    def translate(self, graph: onnx.GraphProto, outputs: Sequence[str]) -> list[FileTensor | None]:
+        """Those tensors of the graph. Nodes that none of them depends on are passed over."""
+        b = self.builder
+        nodes, names = self._ordered(graph.node, outputs), []
+        for name in sorted(self._needed.intersection(self.file.texts)):
+            self.note("a tensor of text is not supported", name)
+        for node in nodes:
+            names.append(b.unused(str(node.name or next(filter(None, node.output)))))
+            b.reserved.add(names[-1])
+        for node, name in zip(nodes, names, strict=True):
+            b.name, b.operator, b.outputs = name, node.op_type, sum(map(bool, node.output))
+            results = self._results(node, name)
+            self.values |= {output: results.get(output) for output in node.output}
+        return [self.values[name] for name in outputs]
+
+    def _ordered(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:
+        path = self.file.path
+        if len(nodes) > 10 * MOST_NODES:
+            raise InputError(f"{path}: a graph may have at most {MOST_NODES} nodes")
+        makers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
+        if len(makers) != sum(bool(name) for node in nodes for name in node.output):
+            raise InputError(f"{path}: it is damaged: two nodes give the same tensor")
+        needs: dict[int, list[int]] = {}
+        pending = list(outputs)
+        while pending:
+            self._needed.add(name := pending.pop())
+            if name not in makers and name not in self.values:
+                raise InputError(f"{path}: it is damaged: nothing gives the tensor {name!r}")
+            if name in makers and makers[name] not in needs:
+                pending += (reads := list(_reads(nodes[makers[name]])))
+                needs[makers[name]] = [makers[source] for source in reads if source in makers]
+        if all(source < place for place, sources in needs.items() for source in sources):
+            return [nodes[place] for place in sorted(needs)]
+        try:
+            return [nodes[place] for place in TopologicalSorter(needs).static_order()]
+        except CycleError:
+            raise InputError(f"{path}: it is damaged: its graph has a cycle") from None
+
+    def _results(self, node: NodeProto, name: str) -> Mapping[str, FileTensor | None]:
+        kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+        standard = kind == node.op_type and isinstance(kind, str) and onnx.defs.has(kind, self.file.opset)
+        if not standard and kind not in _WITHDRAWN:
+            self.note(f"the operator {kind} is not supported", name)
+            return {}
+        node.domain = ""
+        inputs = {source: self.values[source] for source in node.input if source}
+        try:
+            results = self._translated(node, name, inputs)
+            lacking = [output for output in node.output if output in self._needed and output not in results]
+            if results and lacking:
+                self.note(f"{kind}: its output number {list(node.output).index(lacking[0]) + 1} is not supported", name)
+        except _FAULTS as error:
+            # The graph names the node too, and that would keep equal problems apart.
+            self.note(f"{kind}: {reason(error).partition('): ')[2] if str(error).startswith('node ') else error}", name)
+            results = {}
+        return results or self._stand_ins(node, inputs)
+
+    def _translated(
+        self, node: NodeProto, name: str, inputs: Mapping[str, FileTensor | None]
+    ) -> Mapping[str, FileTensor | None]:
+        """Empty for a node that is refused, or that reads what a refused one gives."""
+        kind, complete = node.op_type, all(x is not None for x in inputs.values())
+        attributes = {attribute.name: _setting(attribute) for attribute in node.attribute}
+        constants = {source: x for source, x in inputs.items() if isinstance(x, Constant)}
+        if kind == "Constant":
+            return {node.output[0]: self._constant(attributes)}
+        if kind == "If" and constants:
+            branch = attributes["then_branch" if constants[node.input[0]].values.item() else "else_branch"]
+            self.values |= {tensor.name: self.file.constant(tensor) for tensor in branch.initializer}
+            results = self.translate(branch, [output.name for output in branch.output])
+            return dict(zip(node.output, results, strict=True))
+        waiting = self._unfolded.intersection(inputs)
+        if not complete and (kind in _SHAPES or len(waiting) + len(constants) == len(inputs)):
+            self._unfolded.update(node.output)
+            return {}
+        if len(constants) == len(inputs) and foldable(node) and kind not in (*_SHAPES, *_WITHDRAWN, "Identity"):
+            folded = fold(node, self.file.opset, constants, f"{self.file.path}: node {name!r}")
+            require(folded, "the shape of its output depends on values")
+            return folded
+        if kind not in OPERATORS:
+            self.note(f"the operator {kind} is not supported", name)
+            return {}
+        objections = OPERATORS[kind].objections(attributes)
+        for objection in objections:
+            self.note(f"{kind}: {objection}", name)
+        if objections or not complete:
+            return {}
+        try:
+            if kind not in _WITHDRAWN:
+                onnx.checker.check_node(node, self._context)
+        except onnx.checker.ValidationError as error:
+            raise GraphError(str(error).splitlines()[0]) from None
+        made = OPERATORS[kind].translate(self.builder, *map(inputs.get, node.input), **attributes)
+        return dict(zip(node.output, made if isinstance(made, Sequence) else [made], strict=False))
+
+    def _constant(self, attributes: Mapping[str, Any]) -> Constant:
+        ((form, value),) = attributes.items()
+        if form == "value":
+            return self.file.constant(value)
+        require(form.startswith(("value_int", "value_float")), f"the attribute {form} is not supported")
+        return Constant.of(np.array(value, np.int64 if "int" in form else np.float32))
+
+    def _stand_ins(self, node: NodeProto, inputs: Mapping[str, FileTensor | None]) -> dict[str, FileTensor]:
+        """Tensors of the right shapes, so that the nodes after a refused one are checked too."""
+        kinds = {
+            name: x if isinstance(x, Constant) else (x.shape, x.node.spec.dtype.numpy)
+            for name, x in inputs.items()
+            if x is not None
+        }
+        results: dict[str, FileTensor] = {}
+        if len(kinds) == len(inputs) and node.op_type not in _WITHDRAWN:
+            with suppress(*_FAULTS):
+                for name, (shape, dtype) in inferred(node, self.file.opset, kinds).items():
+                    spec = Spec(shape, DATA_TYPES[helper.np_dtype_to_tensor_dtype(dtype)])
+                    results[name] = Computed.of(self.builder.add(Dummy(spec)))
+        return results
+
+
+def _setting(attribute: onnx.AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and what its branches take from outside themselves."""
+    yield from filter(None, node.input)
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {name for inner in graph.node for name in inner.output}
+        own |= {tensor.name for tensors in (graph.input, graph.initializer) for tensor in tensors}
+        read = [*(name for inner in graph.node for name in _reads(inner)), *(output.name for output in graph.output)]
+        yield from (name for name in read if name not in own)

@@ -1,0 +1,1 @@
+"""The kernel language: its builder, tensor views and elementary functions."""

@@ -1,0 +1,353 @@
+"""The kernel language: a typed builder whose calls record instructions for a renderer.
+
+It says only what LLVM IR, OpenCL C and GLSL ES can all say: a buffer and an index, never a pointer.
+Python numbers stand wherever a value may, and a scalar beside a vector is splat over its lanes.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+
+class Type(NamedTuple):
+    element: str
+    """NumPy's name, `bool`, or `index` for the integers that address buffers."""
+    lanes: int = 1
+
+
+INDEX = Type("index")
+ALIGNMENT = 64
+"""Bytes to which every buffer's start is aligned."""
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """The result of an instruction, or a constant, which has no `number`.
+
+    An index keeps a constant `offset` apart, so that an unrolled tile's addresses share one register.
+    """
+
+    builder: "Builder"
+    type: Type
+    number: int | None
+    offset: Any = 0
+
+    def __add__(self, other: "Operand") -> "Value":
+        k = self.builder
+        if self.type == INDEX and isinstance(other, int):
+            return Value(k, INDEX, self.number, self.offset + other)
+        if self.type == INDEX and isinstance(other, Value):
+            if self.number is None or other.number is None:
+                return Value(k, INDEX, self.number or other.number, self.offset + other.offset)
+            return k.apply("add", self + -self.offset, other + -other.offset) + int(self.offset + other.offset)
+        return k.apply("add", self, other)
+
+    def __mul__(self, other: "Operand") -> "Value":
+        if isinstance(other, int | float) and other == 1:
+            return self
+        if self.type == INDEX and isinstance(other, int):
+            return self.builder.apply("mul", self + -self.offset, other) + int(self.offset * other)
+        return self.builder.apply("mul", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: "Operand") -> "Value":
+        return self.builder.apply("sub", self, other) if isinstance(other, Value) else self + -other
+
+    def __rsub__(self, other: float) -> "Value":
+        return self.builder.apply("sub", other, self)
+
+    def __neg__(self) -> "Value":
+        return self * -1
+
+    def __truediv__(self, other: "Operand") -> "Value":
+        return self.builder.apply("div", self, other)
+
+    def __rtruediv__(self, other: float) -> "Value":
+        return self.builder.apply("div", other, self)
+
+    def __floordiv__(self, other: "Int") -> "Value":
+        """Of integers that are not negative, like `%`."""
+        return self if isinstance(other, int) and other == 1 else self.builder.apply("div", self, other)
+
+    def __mod__(self, other: "Int") -> "Value":
+        return self.builder.apply("rem", self, other)
+
+    def __and__(self, other: "Int") -> "Value":
+        return self.builder.apply("and", self, other)
+
+    def __or__(self, other: "Int") -> "Value":
+        return self.builder.apply("or", self, other)
+
+    def __lshift__(self, other: "Int") -> "Value":
+        return self.builder.apply("shl", self, other)
+
+    def __rshift__(self, other: "Int") -> "Value":
+        """Keeps the sign."""
+        return self.builder.apply("shr", self, other)
+
+    def __lt__(self, other: "Operand") -> "Value":
+        return self.builder.apply("lt", self, other, element="bool")
+
+    def __gt__(self, other: "Operand") -> "Value":
+        return self.builder.apply("lt", other, self, element="bool")
+
+    def __le__(self, other: "Operand") -> "Value":
+        return self.builder.apply("le", self, other, element="bool")
+
+    def __ge__(self, other: "Operand") -> "Value":
+        return self.builder.apply("le", other, self, element="bool")
+
+    def __abs__(self) -> "Value":
+        return self.builder.apply("abs", self)
+
+    def equals(self, other: "Operand") -> "Value":
+        return self.builder.apply("eq", self, other, element="bool")
+
+    def to(self, element: str) -> "Value":
+        """The same number in another type, as in C: floats are cut toward zero, and integers wrap."""
+        return self if element == self.type.element else self.builder.apply("convert", self, element=element)
+
+    def bits_as(self, element: str) -> "Value":
+        """The same bits in another type; the count of lanes follows from the sizes."""
+        if element == self.type.element:
+            return self
+        size = np.dtype(self.type.element).itemsize * self.type.lanes
+        return self.builder.pure("bitcast", Type(element, size // np.dtype(element).itemsize), self)
+
+    def shuffle(self, lanes: Sequence[int]) -> "Value":
+        """A vector of those lanes of this one; a scalar for one lane."""
+        if list(lanes) == list(range(self.type.lanes)):
+            return self
+        if self.type.lanes == 1:
+            return self.builder.splat(self, len(lanes))
+        return self.builder.pure("shuffle", Type(self.type.element, len(lanes)), self, extra=tuple(lanes))
+
+
+Int = int | Value
+Operand = float | Value
+
+
+class Instruction(NamedTuple):
+    op: str
+    result: Value | None
+    operands: tuple[Value, ...] = ()
+    extra: Any = None
+
+
+class Memory(NamedTuple):
+    """An `argument` by its number, or a part of a worker's `scratch` or a work-group's `local` memory by its offset."""
+
+    space: str
+    place: int
+    element: str
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Elements from `base` on. Vectors need only the alignment of one element."""
+
+    builder: "Builder"
+    memory: Memory
+    base: Int = 0
+
+    def at(self, offset: Int) -> "Buffer":
+        return Buffer(self.builder, self.memory, self.base + offset)
+
+    def load(self, index: Int = 0, lanes: int = 1) -> Value:
+        result = self.builder.fresh(Type(self.memory.element, lanes))
+        self._access("load", result, index)
+        return result
+
+    def store(self, index: Int, value: Value) -> None:
+        assert value.type.element == self.memory.element, (value.type, self.memory)
+        self._access("store", None, index, self.builder.materialised(value))
+
+    def prefetch(self, index: Int) -> None:
+        """A hint to bring the element into L2. The index may lie outside the buffer."""
+        self._access("prefetch_l2", None, index)
+
+    def _access(self, op: str, result: Value | None, index: Int, *rest: Value) -> None:
+        place = self.builder.value(self.base + index, INDEX)
+        operands = place + -place.offset, *rest
+        self.builder.code.append(Instruction(op, result, operands, (self.memory, place.offset)))
+
+
+class Variable:
+    """A value that changes in a loop or a branch."""
+
+    def __init__(self, first: Value) -> None:
+        self._slot = first.builder.fresh(first.type)
+        first.builder.code.append(Instruction("variable", self._slot, (first.builder.materialised(first),)))
+
+    @property
+    def value(self) -> Value:
+        result = self._slot.builder.fresh(self._slot.type)
+        result.builder.code.append(Instruction("get", result, (self._slot,)))
+        return result
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        assert value.type == self._slot.type, (value.type, self._slot.type)
+        value.builder.code.append(Instruction("set", None, (self._slot, value.builder.materialised(value))))
+
+
+class Builder:
+    """Records the code of one task. `arguments` are the storages whose buffers the kernel is given, in order."""
+
+    def __init__(self, arguments: Sequence[object] = ()) -> None:
+        self.arguments = list(arguments)
+        self.code: list[Instruction] = []
+        self.sizes = {"scratch": 0, "local": 0}
+        self._count = 0
+        self._known: ChainMap[object, Value] = ChainMap()
+        self.task = self.pure("task", INDEX)
+
+    def argument(self, storage: object, element: str) -> Buffer:
+        return Buffer(self, Memory("argument", self.arguments.index(storage), element))
+
+    def allocate(self, element: str, count: int, space: str = "scratch") -> Buffer:
+        """Scratch belongs to a worker, and keeps its content from one of its tasks to the next."""
+        start = self.sizes[space]
+        self.sizes[space] += -(-count * np.dtype(element).itemsize // ALIGNMENT) * ALIGNMENT
+        return Buffer(self, Memory(space, start, element))
+
+    def fresh(self, kind: Type) -> Value:
+        self._count += 1
+        return Value(self, kind, self._count)
+
+    def constant(self, number: float, lanes: int = 1, element: str = "float32") -> Value:
+        return Value(self, Type(element, lanes), None, number)
+
+    def value(self, operand: Operand, kind: Type) -> Value:
+        if not isinstance(operand, Value):
+            return Value(self, kind, None, operand)
+        assert operand.type.element == kind.element, (operand.type, kind)
+        return self.splat(operand, kind.lanes)
+
+    def materialised(self, value: Value) -> Value:
+        """The value with its constant offset added by an instruction."""
+        if value.number is None or not value.offset:
+            return value
+        return self.pure("add", INDEX, value + -value.offset, self.value(value.offset, INDEX))
+
+    def pure(self, op: str, kind: Type, *operands: Value, extra: Any = None) -> Value:
+        """An instruction with no effect but its result, which is reused wherever it is still in scope."""
+        operands = tuple(map(self.materialised, operands))
+        key = op, kind, extra, *((v.number, v.offset, v.type) for v in operands)
+        if (known := self._known.get(key)) is None:
+            known = self._known[key] = self.fresh(kind)
+            self.code.append(Instruction(op, known, operands, extra))
+        return known
+
+    def apply(self, op: str, *operands: Operand, element: str | None = None) -> Value:
+        """An operation on each lane."""
+        kind = max(operand.type for operand in operands if isinstance(operand, Value))
+        return self.pure(op, Type(element or kind.element, kind.lanes), *(self.value(v, kind) for v in operands))
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if value.type.lanes == lanes:
+            return value
+        assert value.type.lanes == 1, (value.type, lanes)
+        kind = Type(value.type.element, lanes)
+        return Value(self, kind, None, value.offset) if value.number is None else self.pure("splat", kind, value)
+
+    def vector(self, scalars: Sequence[Value]) -> Value:
+        kind = Type(scalars[0].type.element, len(scalars))
+        return scalars[0] if len(scalars) == 1 else self.pure("vector", kind, *scalars)
+
+    def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """`a * b + c`, fused where the machine can."""
+        return self.apply("fma", a, b, c)
+
+    @overload
+    def min(self, a: Value, b: Operand) -> Value: ...
+    @overload
+    def min(self, a: Int, b: Int) -> Int: ...
+    def min(self, a: Operand, b: Operand) -> Operand:
+        """A NaN in `a` is kept, here and in `max`."""
+        return self.apply("min", a, b) if isinstance(a, Value) or isinstance(b, Value) else min(a, b)
+
+    @overload
+    def max(self, a: Value, b: Operand) -> Value: ...
+    @overload
+    def max(self, a: Int, b: Int) -> Int: ...
+    def max(self, a: Operand, b: Operand) -> Operand:
+        return self.apply("max", a, b) if isinstance(a, Value) or isinstance(b, Value) else max(a, b)
+
+    def combine(self, op: str, a: Value, b: Value) -> Value:
+        """As `apply`, but `min` and `max` keep a NaN on either side, as NumPy's do."""
+        result = self.apply(op, a, b)
+        return self.select(b.equals(b), result, b) if op in ("min", "max") else result
+
+    def clamp(self, x: Value, low: Operand, high: Operand) -> Value:
+        return self.min(self.max(x, low), high)
+
+    def select(self, condition: Value, yes: Operand, no: Operand) -> Value:
+        kind = max((v.type for v in (yes, no) if isinstance(v, Value)), default=Type("float32"))
+        kind = Type(kind.element, max(kind.lanes, condition.type.lanes))
+        return self.pure("select", kind, condition, self.value(yes, kind), self.value(no, kind))
+
+    def horizontal_reduce(self, op: str, value: Value) -> Value:
+        """`add`, `min` or `max` across the lanes."""
+        while (half := value.type.lanes // 2) > 0:
+            value = self.apply(op, value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
+        return value
+
+    def unravel(self, index: Int, *sizes: int) -> list[Int]:
+        """The coordinates of `index` in a row-major array of those sizes."""
+        places: list[Int] = []
+        for axis in reversed(range(len(sizes))):
+            outermost = all(size == 1 for size in sizes[:axis])
+            places.insert(0, 0 if sizes[axis] == 1 else index if outermost else index % sizes[axis])
+            index = index if outermost else index // sizes[axis]
+        return places
+
+    def group_id(self) -> Value:
+        return self.pure("group_id", INDEX)
+
+    def local_id(self) -> Value:
+        return self.pure("local_id", INDEX)
+
+    def barrier(self) -> None:
+        """Every work-item of the group must reach it. Afterwards each sees the others' stores to local memory."""
+        self.code.append(Instruction("barrier", None))
+
+    @contextmanager
+    def loop(self, stop: Int, start: Int = 0, step: int = 1) -> Iterator[Int]:
+        """As `range(start, stop, step)`. A loop with one iteration at compile time is emitted as plain code."""
+        if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
+            yield start
+            return
+        counter = self.fresh(INDEX)
+        bounds = (self.materialised(self.value(bound, INDEX)) for bound in (start, stop, step))
+        with self._block(Instruction("loop", counter, tuple(bounds))):
+            yield counter
+
+    @contextmanager
+    def when(self, condition: Value | bool) -> Iterator[None]:
+        if condition is True:
+            yield
+            return
+        with self._block(Instruction("when", None, (self.value(condition, Type("bool")),))):
+            yield
+
+    @contextmanager
+    def once_for(self, key: Int) -> Iterator[None]:
+        """A block that is skipped if this thread's previous task had the same key. A kernel may have only one."""
+        changed = self.fresh(Type("bool"))
+        self.code.append(Instruction("changed", changed, (self.materialised(self.value(key, INDEX)),)))
+        with self.when(changed):
+            yield
+
+    @contextmanager
+    def _block(self, opening: Instruction) -> Iterator[None]:
+        self.code.append(opening)
+        self._known = self._known.new_child()
+        yield
+        self._known = self._known.parents
+        self.code.append(Instruction("end", None))

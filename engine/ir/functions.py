@@ -1,0 +1,139 @@
+"""Elementary functions and activations, from multiply-adds, so that every target gives the same values."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from engine.ir.builder import Operand, Value
+
+ROUNDER = 1.5 * 2**23
+"""Adding it rounds to a whole number, which the low bits of the sum then hold."""
+
+_LOG2_E = 1 / math.log(2)
+# Fitted to 2**x from -0.5 to 0.5, highest power first: relative errors of 1e-7 and 1e-4.
+_EXP2 = (1.326472848e-3, 9.671512991e-3, 5.550733581e-2, 2.402224243e-1, 6.931470037e-1, 1.0)
+_EXP2_APPROXIMATE = (5.500892922e-2, 2.422109693e-1, 6.932829022e-1, 1.0)
+# Abramowitz and Stegun, 7.1.26: an absolute error of 1.5e-7.
+_ERFC = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0.0)
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.builder.fma(x, coefficients[0], coefficients[1])
+    for coefficient in coefficients[2:]:
+        total = x.builder.fma(total, x, coefficient)
+    return total
+
+
+def _exp2_parts(x: Value, approximate: bool = False) -> tuple[Value, Value]:
+    """Two factors of `2 ** x`. The second is 0 or infinity beyond the range of float32."""
+    x = x.builder.clamp(x, -127.0, 128.0)
+    rounded = x + (ROUNDER + 127)
+    power = (rounded.bits_as("int32") << 23).bits_as("float32")
+    return polynomial(x - (rounded - (ROUNDER + 127)), _EXP2_APPROXIMATE if approximate else _EXP2), power
+
+
+def exp2(x: Value) -> Value:
+    fraction, power = _exp2_parts(x)
+    return fraction * power
+
+
+def exp(x: Value) -> Value:
+    return exp2(x * _LOG2_E)
+
+
+def log(x: Value) -> Value:
+    """Of a positive number."""
+    bits = x.bits_as("int32")
+    exponent = (bits - 0x3F3504F3) >> 23  # Leaves a mantissa within a factor of sqrt(2) of 1.
+    mantissa = (bits - (exponent << 23)).bits_as("float32")
+    s = (mantissa - 1) / (mantissa + 1)
+    series = s * polynomial(s * s, (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0))
+    return x.builder.fma(exponent.to("float32"), math.log(2), series)
+
+
+def _any_log(x: Value) -> Value:
+    k = x.builder
+    return k.select(x > 0, k.select(x < math.inf, log(x), x), k.select(x.equals(0.0), -math.inf, math.nan))
+
+
+def _log1p(x: Value) -> Value:
+    """For `x` from 0 to 1. `x / (x + 1) <= log1p(x) <= x`, and these bounds are tight where `1 + x` rounds `x` away."""
+    return x.builder.min(x, x.builder.max(log(x + 1), x / (x + 1)))
+
+
+def sqrt(x: Value) -> Value:
+    return x.builder.apply("sqrt", x)
+
+
+def _logistic(top: Operand, x: Value, slope: float = 1.0, approximate: bool = False) -> Value:
+    """`top / (1 + exp(-slope * x))`."""
+    return top / x.builder.fma(*_exp2_parts(x * (-slope * _LOG2_E), approximate), 1.0)
+
+
+def _erfc(size: Value) -> Value:
+    """Of a number that is not negative."""
+    return polynomial(1 / size.builder.fma(size, 0.3275911, 1.0), _ERFC) * exp2(size * size * -_LOG2_E)
+
+
+def _with_sign(size: Value, x: Value) -> Value:
+    return x.builder.select(x < 0, -size, size)
+
+
+def _tanh(x: Value) -> Value:
+    # Near zero the quotient would lose its digits.
+    series = x * polynomial(x * x, (-17 / 315, 2 / 15, -1 / 3, 1.0))
+    return x.builder.select(abs(x) < 0.2, series, _logistic(2.0, x, 2.0) - 1)
+
+
+def from_half(bits: Value) -> Value:
+    """float16, given as uint16. Not every target has an instruction for this."""
+    k, word = bits.builder, bits.to("int32")
+    size = word & 0x7FFF
+    normal = (size << 13) + k.select(size < 0x7C00, k.constant(112 << 23, 1, "int32"), 224 << 23)
+    number = k.select(size < 0x400, (size.to("float32") * 2.0**-24).bits_as("int32"), normal)
+    return (number | (word & 0x8000) << 16).bits_as("float32")
+
+
+def to_half(x: Value) -> Value:
+    """The uint16 of the nearest float16, with ties to even."""
+    k, word = x.builder, x.bits_as("int32")
+    size = word & 0x7FFFFFFF
+    tiny = (abs(x) + 0.5).bits_as("int32") - 0x3F000000  # The addition does the rounding.
+    normal = k.min((size + (0xFFF - (112 << 23)) + (size >> 13 & 1)) >> 13, 0x7C00)
+    half = k.select(size > 0x7F800000, 0x7E00, k.select(size < 113 << 23, tiny, normal))
+    return (half | word >> 16 & 0x8000).to("uint16")
+
+
+def _clip(x: Value, low: float, high: float) -> Value:
+    x = x.builder.max(x, low) if low > -math.inf else x
+    return x.builder.min(x, high) if high < math.inf else x
+
+
+def _hard_sigmoid(x: Value, slope: float, middle: float) -> Value:
+    return _clip(x.builder.fma(x, slope, middle), 0.0, 1.0)
+
+
+ACTIVATIONS: dict[str, Callable[[Value, float, float, bool], Value]] = {
+    "abs": lambda x, a, b, approximate: abs(x),
+    "clip": lambda x, a, b, approximate: _clip(x, a, b),
+    "elu": lambda x, a, b, approximate: x.builder.select(x < 0, (exp(x) - 1) * a, x),
+    "erf": lambda x, a, b, approximate: _with_sign(1 - _erfc(abs(x)), x),
+    "exp": lambda x, a, b, approximate: exp(x),
+    "gelu": lambda x, a, b, approximate: x.builder.fma(abs(x) * -0.5, _erfc(abs(x) * 0.5**0.5), x.builder.max(x, 0.0)),
+    "gelu_tanh": lambda x, a, b, approximate: _logistic(
+        x, x * x.builder.fma(x * x, 0.044715, 1.0), 2 * math.sqrt(2 / math.pi), approximate
+    ),
+    "hard_sigmoid": lambda x, a, b, approximate: _hard_sigmoid(x, a, b),
+    "hard_swish": lambda x, a, b, approximate: x * _hard_sigmoid(x, 1 / 6, 0.5),
+    "leaky_relu": lambda x, a, b, approximate: x.builder.select(x < 0, x * a, x),
+    "linear": lambda x, a, b, approximate: x.builder.fma(x, a, b),
+    "log": lambda x, a, b, approximate: _any_log(x),
+    "relu": lambda x, a, b, approximate: _clip(x, 0.0, math.inf),
+    "relu6": lambda x, a, b, approximate: _clip(x, 0.0, 6.0),
+    "sigmoid": lambda x, a, b, approximate: _logistic(1.0, x),
+    "silu": lambda x, a, b, approximate: _logistic(x, x, 1.0, approximate),
+    "softplus": lambda x, a, b, approximate: x.builder.max(x, 0.0) + _log1p(exp(-abs(x))),
+    "sqrt": lambda x, a, b, approximate: sqrt(x),
+    "square": lambda x, a, b, approximate: x * x,
+    "tanh": lambda x, a, b, approximate: _tanh(x * b) * a,
+}
+"""The kernels of `nodes.Activation`. With `approximate`, for fast math, four digits are enough."""

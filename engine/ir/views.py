@@ -1,0 +1,155 @@
+"""Tensors as kernels see them: a shape and strides over some storage.
+
+No kernel touches an element outside its views. Where a side is no multiple of the lanes, the last vector
+overlaps the one before it, so there are no masks, and a slice or a concatenation can be just a view.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from engine.ir.builder import Buffer, Builder, Int, Value
+from engine.ir.sizes import round_up
+from engine.tensor import Array, Shape
+from engine.weights import Weight
+
+
+@dataclass(eq=False, repr=False)
+class Storage:
+    """Memory that a backend provides: a constant if it has a `weight`, else a part of the arena.
+
+    A `size` of 0 marks memory that is given anew with each picture.
+    """
+
+    size: int
+    weight: Weight | None = None
+
+    def __repr__(self) -> str:
+        return "_"  # Kernels that differ only in where their tensors lie share their code.
+
+
+@dataclass(frozen=True)
+class View:
+    storage: Storage
+    shape: Shape
+    strides: Shape
+    start: int = 0
+    element: str = "float32"
+
+    @staticmethod
+    def dense(shape: Shape, element: str = "float32", weight: Weight | None = None) -> "View":
+        """Row-major, with no padding."""
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return View(Storage(math.prod(shape) * np.dtype(element).itemsize, weight), shape, strides, 0, element)
+
+    @staticmethod
+    def channels_last(shape: Shape, lanes: int) -> "View":
+        """With axis 1 innermost, and each pixel starting on a vector's boundary."""
+        if len(shape) < 3 or math.prod(shape[2:]) == 1:
+            return View.dense(shape)
+        stored = View.dense((shape[0], *shape[2:], pitch(shape[1], lanes)))
+        return replace(stored.permute((0, len(shape) - 1, *range(1, len(shape) - 1))), shape=shape)
+
+    @staticmethod
+    def constant(
+        recipe: object, shape: Shape, make: Callable[..., Array], *sources: Weight, element: str = "float32"
+    ) -> "View":
+        """`make` of the sources' values, computed only if the cache lacks it."""
+
+        def typed(*values: Array) -> Array:
+            with np.errstate(all="ignore"):
+                return np.ascontiguousarray(make(*values), element).reshape(shape)
+
+        return View.dense(shape, element, Weight.derive((recipe, element), shape, typed, *sources))
+
+    @staticmethod
+    def of(weight: Weight | Array, element: str = "float32") -> "View":
+        weight = weight if isinstance(weight, Weight) else Weight.of(weight)
+        return View.constant("plain", weight.shape, np.asarray, weight, element=element)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def flat_rows(self) -> bool:
+        """Whether each row starts where the one before it ends, so that all pixels form one line."""
+        return self.shape[2] == 1 or self.strides[2] == self.shape[3] * self.strides[3]
+
+    def permute(self, order: Sequence[int]) -> "View":
+        return replace(self, shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order))
+
+    def take(self, axis: int, places: range) -> "View":
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = len(places), strides[axis] * (places.step if len(places) > 1 else 1)
+        start = self.start + places.start * self.strides[axis]
+        return replace(self, shape=tuple(shape), strides=tuple(strides), start=start)
+
+    def broadcast(self, shape: Shape) -> "View":
+        own = (0 if side == 1 else stride for side, stride in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(self.shape)), *own))
+
+    def reshape(self, shape: Shape) -> "View | None":
+        """None if that takes a copy."""
+        try:
+            # NumPy computes the strides from a dummy array, whose memory is never read.
+            strides = as_strided(np.zeros(1, np.uint8), self.shape, self.strides).reshape(shape, copy=False).strides
+        except ValueError:
+            return None
+        return replace(self, shape=shape, strides=strides)
+
+    def split(self, shape: Shape) -> "View":
+        """A reshape that only splits axes, or adds and drops sides of 1, and so is always a view."""
+        view = self.reshape(shape)
+        assert view is not None
+        return view
+
+    def array(self, memory: Array) -> Array:
+        """These elements of the storage's bytes, with no copy."""
+        size = np.dtype(self.element).itemsize
+        return np.ndarray(self.shape, self.element, memory.data, self.start * size, [s * size for s in self.strides])
+
+    def buffer(self, k: Builder, *place: Int) -> Buffer:
+        """From the element at `place` on. Axes left out are at 0, and float16 comes as its bits."""
+        element = "uint16" if self.element == "float16" else self.element
+        offsets = (index * stride for index, stride in zip(place, self.strides, strict=False) if stride)
+        return k.argument(self.storage, element).at(sum(offsets, self.start))
+
+    def load(self, k: Builder, place: Sequence[Int], lanes: int = 1, axis: int = 1) -> Value:
+        """A vector along an axis of any stride."""
+        buffer, stride = self.buffer(k, *place), self.strides[axis] if lanes > 1 else 1
+        if stride == 0:
+            return k.splat(buffer.load(), lanes)
+        return buffer.load(0, lanes) if stride == 1 else k.vector([buffer.load(i * stride) for i in range(lanes)])
+
+    def store(self, k: Builder, place: Sequence[Int], value: Value, axis: int = 1) -> None:
+        buffer, lanes = self.buffer(k, *place), value.type.lanes
+        if lanes == 1 or self.strides[axis] == 1:
+            buffer.store(0, value)
+            return
+        for i in range(lanes):
+            buffer.store(i * self.strides[axis], value.shuffle([i]))
+
+
+def pitch(channels: int, lanes: int) -> int:
+    """Elements from one pixel to the next. A multiple of 1 KB would put a tile's pixels in a few sets of the cache."""
+    padded = round_up(channels, lanes) if channels > lanes else channels
+    return padded + 16 if padded % 256 == 0 else padded
+
+
+def vector_starts(count: int, lanes: int) -> Array:
+    """The first element of each vector that covers `count` elements."""
+    return np.minimum(np.arange(0, count, lanes), count - lanes)
+
+
+def part_start(k: Builder, part: Int, size: int, total: int) -> Int:
+    """Where a part of `size` begins; the last one moves back so that it ends with `total`."""
+    return part * size if total % size == 0 else k.min(part * size, total - size)
+
+
+def part_size(k: Builder, part: Int, size: int, total: int) -> Int:
+    """The length of a part when `total` is cut into parts of `size` that do not overlap: the last may be short."""
+    return size if total % size == 0 else k.min(total - part * size, size)

@@ -1,0 +1,137 @@
+"""Sliding windows that keep each channel in its lane: depthwise convolution, narrow groups, and pooling.
+
+This is the arithmetic of one tile. The subclasses for CPUs and GPUs decide which tiles a task has.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.ir.builder import Builder, Int, Value, Variable
+from engine.ir.sizes import ceil_div
+from engine.ir.views import View, vector_starts
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.postops import PostOps
+from engine.kernels.common.problems import ConvProblem, Pool
+from engine.kernels.common.reductions import REDUCTIONS
+from engine.nodes.window import WindowAxis
+from engine.tensor import Array
+
+Read = Callable[[Int, Int], Value]
+"""The vector at a row and column of the input."""
+
+
+@dataclass(frozen=True)
+class DepthwiseWeights:
+    """Groups of `group` channels, several to a vector. In rotation `r`, a lane takes the input of `lane ^ r`."""
+
+    weights: View
+    group: int
+
+    @staticmethod
+    def of(problem: ConvProblem, lanes: int) -> "DepthwiseWeights":
+        group, channels = problem.inputs, problem.shape[1]
+
+        def pack(weight: Array, bias: Array) -> Array:
+            chosen = vector_starts(channels, lanes)[:, None] + np.arange(lanes)
+            rotated = weight[chosen[..., None], (chosen[..., None] % group) ^ np.arange(group)]
+            rows = rotated.transpose(0, 3, 2, 4, 1).reshape(len(chosen), -1, lanes)
+            return np.concatenate([rows, bias[chosen][:, None]], 1)
+
+        shape = ceil_div(channels, lanes), problem.axis_h.kernel * group * problem.axis_w.kernel + 1, lanes
+        return DepthwiseWeights(View.constant("depthwise", shape, pack, problem.constant_weight, problem.bias), group)
+
+
+@dataclass(frozen=True)
+class WindowKernel(Kernel):
+    operation = "window"
+    size: tuple[int, int]
+    """The input's height and width."""
+    target: View
+    axis_h: WindowAxis
+    axis_w: WindowAxis
+    filter: DepthwiseWeights | Pool
+    epilogue: PostOps
+    pixels: int
+    """Outputs of one row that are accumulated at once, so that each load serves several."""
+
+    @property
+    def label(self) -> str:
+        if isinstance(self.filter, Pool):
+            name = f"{self.filter.kind} pool"
+        else:
+            name = "depthwise" if self.filter.group == 1 else f"groups of {self.filter.group}"
+        return f"{name} f32 {self.pixels}x{self.lanes}"
+
+    @property
+    def lanes(self) -> int:
+        return self.machine.lanes_for(self.target.shape[1])
+
+    def _pooled_columns(self, k: Builder, pool: Pool, first: Int, i: int) -> Int:
+        """How many columns count in the mean of pixel `i` of the tile at `first`."""
+        return _pooled_count(k, pool, self.axis_w, first + i, self.size[1])
+
+    def _tile(self, k: Builder, read: Read, vector: Int, y: Int, first: Int, count: int) -> list[Value]:
+        """`count` outputs of row `y`, from column `first`. If that is known now, taps on padding are left out."""
+        filter, axis_h, axis_w, lanes = self.filter, self.axis_h, self.axis_w, self.lanes
+        # For each input column, the outputs that read it and with which tap.
+        uses: dict[int, list[tuple[int, int]]] = {}
+        for i, tap in np.ndindex(count, axis_w.kernel):
+            column = i * axis_w.stride + tap * axis_w.dilation - axis_w.pad_begin
+            if isinstance(first, Value) or 0 <= first * axis_w.stride + column < self.size[1]:
+                uses.setdefault(column, []).append((i, tap))
+        if isinstance(filter, Pool):
+            start, rotations = k.constant(REDUCTIONS[filter.kind].identity, lanes), 1
+        else:
+            start, rotations = filter.weights.load(k, (vector, filter.weights.shape[1] - 1), lanes, 2), filter.group
+        totals = [Variable(start) for _ in range(count)]
+        low, high = _taps_inside(k, axis_h, y, 0, self.size[0])
+        with k.loop(high, low) as row:
+            values = [total.value for total in totals]
+            for rotation in range(rotations):
+                if isinstance(filter, DepthwiseWeights):
+                    taps = (row * filter.group + rotation) * axis_w.kernel
+                    weights = [filter.weights.load(k, (vector, taps + j), lanes, 2) for j in range(axis_w.kernel)]
+                for column in sorted(uses):
+                    source_row = y * axis_h.stride + row * axis_h.dilation - axis_h.pad_begin
+                    x = read(source_row, first * axis_w.stride + column)
+                    x = x.shuffle([lane ^ rotation for lane in range(lanes)])
+                    for i, tap in uses[column]:
+                        if isinstance(filter, Pool):
+                            values[i] = REDUCTIONS[filter.kind].accumulate(values[i], x)
+                        else:
+                            values[i] = k.fma(x, weights[tap], values[i])
+            for total, value in zip(totals, values, strict=True):
+                total.value = value
+        values = [total.value for total in totals]
+        if isinstance(filter, Pool) and (reduction := REDUCTIONS[filter.kind]).averages:
+            rows = _pooled_count(k, filter, axis_h, y, self.size[0])
+            return [
+                reduction.finish(value, _inverse(k, rows * self._pooled_columns(k, filter, first, i)))
+                for i, value in enumerate(values)
+            ]
+        return values
+
+
+def _inverse(k: Builder, count: Int) -> Value:
+    if isinstance(count, Value):
+        return 1 / count.to("float32")
+    return k.constant(1 / count if count else math.nan)
+
+
+def _pooled_count(k: Builder, pool: Pool, window_axis: WindowAxis, output: Int, size: int) -> Int:
+    """How many of an output's taps along one axis count in its mean."""
+    bounds = (-window_axis.pad_begin, size + window_axis.pad_end) if pool.count_padding else (0, size)
+    low, high = _taps_inside(k, window_axis, output, *bounds)
+    return k.max(high - low, 0)
+
+
+def _taps_inside(k: Builder, window_axis: WindowAxis, output: Int, low: int, high: int) -> tuple[Int, Int]:
+    """The range of an output's taps that lie from `low` to before `high`."""
+    origin = output * window_axis.stride - window_axis.pad_begin
+    first, stop = (
+        (k.max(bound - origin, 0) + (window_axis.dilation - 1)) // window_axis.dilation for bound in (low, high)
+    )
+    return first if low > -window_axis.pad_begin else 0, k.min(stop, window_axis.kernel)

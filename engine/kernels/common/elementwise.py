@@ -1,0 +1,133 @@
+"""Kernels in which each output depends on one element of the input, or on a few that a table lists."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from engine.ir.builder import Builder, Int, Value, Variable
+from engine.ir.functions import from_half, to_half
+from engine.ir.views import View
+from engine.kernels.common import postops
+from engine.kernels.common.grid import Grid
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.postops import PostOps
+from engine.tensor import DataType
+
+
+@dataclass(frozen=True)
+class Pointwise(Kernel):
+    """Computes each vector of `target` independently, and applies the epilogue to it."""
+
+    source: View
+    target: View
+    epilogue: PostOps
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.over(self.target, self.machine, 1 + postops.cost(self.epilogue))
+
+    @property
+    def tasks(self) -> int:
+        return self.grid.tasks
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        raise NotImplementedError
+
+    def emit(self, k: Builder) -> None:
+        with self.grid.each(k) as place:
+            value = postops.apply(self.epilogue, self.value(k, place), place, self.grid.axis)
+            self.target.store(k, place, value, self.grid.axis)
+
+    def read(self, k: Builder, place: list[Int]) -> Value:
+        return self.source.load(k, place, self.grid.lanes, self.grid.axis)
+
+
+@dataclass(frozen=True)
+class Map(Pointwise):
+    """Applies the epilogue alone. With none, it is a copy between any two layouts."""
+
+    operation = "map"
+
+    @property
+    def label(self) -> str:
+        return "map" if self.epilogue else "copy"
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        return self.read(k, place)
+
+
+@dataclass(frozen=True)
+class Shuffle(Pointwise):
+    """Channel shuffle: one shuffle of a short vector from each group, where the groups divide the lanes."""
+
+    operation = "shuffle"
+    groups: int
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.over(self.target, self.machine, self.groups, axis=1)
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        batch, channel, *rest = place
+        lanes, each = self.grid.lanes, self.target.shape[1] // self.groups
+        if lanes % self.groups:
+            channels = [channel + lane for lane in range(lanes)]
+            sources = [c % self.groups * each + c // self.groups for c in channels]
+            return k.vector([self.source.load(k, [batch, c, *rest]) for c in sources])
+        part = lanes // self.groups
+        parts = [
+            self.source.load(k, [batch, channel // self.groups + g * each, *rest], part) for g in range(self.groups)
+        ]
+        return k.vector([parts[lane % self.groups].shuffle([lane // self.groups]) for lane in range(lanes)])
+
+
+@dataclass(frozen=True)
+class Dequantize(Pointwise):
+    operation = "dequantize"
+    dtype: DataType
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        stored = self.read(k, place)
+        number = from_half(stored) if self.dtype.storage == "float16" else stored.to("float32")
+        return (number - float(self.dtype.offset)) * self.dtype.scale
+
+
+@dataclass(frozen=True)
+class Quantize(Pointwise):
+    operation = "quantize"
+    dtype: DataType
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        x, element, offset = self.read(k, place), self.dtype.storage, self.dtype.offset
+        if self.dtype.numpy.kind == "f":
+            return to_half(x) if element == "float16" else x
+        limits = np.iinfo(element)
+        code = k.apply("rint", x / self.dtype.scale) + float(offset)
+        # float32 cannot hold the largest 32-bit integers, so those are chosen after the conversion.
+        top = float(np.nextafter(np.float32(limits.max + 1), np.float32(0)))
+        inside = k.min(k.select(code > limits.min, code, limits.min), top).to(element)
+        return k.select(code > top, limits.max, inside)
+
+
+@dataclass(frozen=True)
+class Resample(Pointwise):
+    """Weighted sums along one axis, from two tables of (outputs, taps)."""
+
+    operation = "resample"
+    axis: int
+    places: View
+    weights: View
+
+    @cached_property
+    def grid(self) -> Grid:
+        grid = Grid.over(self.target, self.machine, 3 * self.places.shape[1])
+        return Grid.over(self.target, self.machine, scalar=True) if grid.axis == self.axis else grid
+
+    def value(self, k: Builder, place: list[Int]) -> Value:
+        total = Variable(k.constant(0.0, self.grid.lanes))
+        with k.loop(self.places.shape[1]) as tap:
+            entry = place[self.axis], tap
+            seen = [*place[: self.axis], self.places.load(k, entry).to("index"), *place[self.axis + 1 :]]
+            total.value = k.fma(self.read(k, seen), self.weights.load(k, entry), total.value)
+        return total.value

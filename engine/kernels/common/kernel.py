@@ -1,0 +1,64 @@
+"""The base class of kernels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from engine.ir.builder import Builder
+from engine.ir.views import Storage, View
+from engine.kernels.common.machine import Machine
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Exact shapes and a schedule. Its fields determine its code, so a cache hit needs no `emit`.
+
+    Its work is split into tasks that may run in any order, and concurrently.
+    """
+
+    machine: Machine
+    operation: ClassVar[str]
+    """What it computes. Tuner files hold this name, so it must not change."""
+
+    @property
+    def label(self) -> str:
+        """For the profile: the algorithm, its type and its tile."""
+        return self.operation
+
+    @property
+    def tasks(self) -> int:
+        raise NotImplementedError
+
+    def emit(self, k: Builder) -> None:
+        """The code for task `k.task`."""
+        raise NotImplementedError
+
+    @cached_property
+    def _storage_uses(self) -> list[Storage]:
+        return list(_storages(self))
+
+    @cached_property
+    def arguments(self) -> list[Storage]:
+        return list(dict.fromkeys(self._storage_uses))
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for kernels with the same code."""
+        return f"{self!r} {[self.arguments.index(storage) for storage in self._storage_uses]}"
+
+    def build(self) -> Builder:
+        k = Builder(self.arguments)
+        self.emit(k)
+        return k
+
+
+def _storages(part: object) -> Iterator[Storage]:
+    if isinstance(part, View):
+        yield part.storage
+    elif isinstance(part, tuple):
+        for item in part:
+            yield from _storages(item)
+    elif is_dataclass(part) and not isinstance(part, Machine):
+        for field in fields(part):
+            yield from _storages(getattr(part, field.name))

@@ -1,0 +1,38 @@
+"""What kernels and their schedules need to know of a device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Machine:
+    lanes: int
+    """Of float32 in a vector."""
+    registers: int
+    workers: int = 1
+    by_element: bool = False
+    """Whether a multiply-add can take one lane of a register, as on NEON, so that one load feeds several."""
+    fast_type: str | None = None
+    """The 16-bit type that it can multiply faster than float32: `int16`, `float16` or None."""
+    fused_dot: bool = True
+    """Whether a 16-bit multiply-add is one instruction, and so needs no spare register."""
+    l1_bytes: int = 32 * 1024
+    l2_bytes: int = 512 * 1024
+    """Of the largest cache that a core does not share."""
+
+    @property
+    def gpu(self) -> bool:
+        return isinstance(self, Gpu)
+
+    def lanes_for(self, count: int) -> int:
+        """The widest vector that `count` elements fill."""
+        return min(self.lanes, 1 << count.bit_length() - 1)
+
+
+@dataclass(frozen=True)
+class Gpu(Machine):
+    """Its tasks are work-items: many, small, and with no scratch memory. `workers` counts its compute units."""
+
+    max_group_size: int = 1
+    local_bytes: int = 0
+    fast_local: bool = False
+    """Whether local memory is on the compute unit, and not emulated in global memory."""

@@ -1,0 +1,176 @@
+"""Resizing a picture of any size. Its pixels, strides and filters are arguments, so a new size costs no compile."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from engine.ir.builder import Builder, Value, Variable
+from engine.ir.sizes import ceil_div
+from engine.ir.views import Storage, View
+from engine.kernels.common.grid import Grid, each_item
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.machine import Machine
+from engine.nodes import Framing
+from engine.nodes.filters import Filter
+from engine.tensor import Array
+
+# The header of `places`: the region's rows and their stride, vectors in a horizontal window, taps in a vertical one.
+_ROWS, _STRIDE, _CHUNKS, _TAPS, _HEADER = range(5)
+_ROWS_AT_ONCE = 4
+
+
+class ResizeTables(NamedTuple):
+    """The arguments for pictures of one size and stride."""
+
+    rows: slice
+    columns: slice
+    row_bytes: int
+    """Bytes that the kernel reads from a row of the region, which go a little past its last pixel."""
+    places: Array
+    weights: Array
+    intermediate: int
+    """Bytes of the image between the two passes."""
+
+
+@dataclass(frozen=True)
+class ResizeArguments:
+    """The kernel arguments that change with the picture. The host chooses the crop, and the kernels resize it."""
+
+    framing: Framing
+    lanes: int
+    pixels: View
+    places: View
+    weights: View
+    intermediate: View
+
+    @staticmethod
+    def of(framing: Framing, machine: Machine) -> "ResizeArguments":
+        views = (View(Storage(0), (), (), 0, element) for element in ("uint8", "int32", "float32", "int32"))
+        return ResizeArguments(framing, max(machine.lanes, 4), *views)
+
+    def crop(self, picture: Array, *, compact: bool = False) -> tuple[Array, ResizeTables]:
+        """The crop's bytes and its tables. The bytes are a view if possible, and with `compact` a copy."""
+        (height, width, _), (stride, pixel, channel) = picture.shape, picture.strides
+        in_place = (pixel, channel) == (3, 1) and 3 * width <= stride < 2**31 // height and not compact
+        tables = _tables(self.framing, self.lanes, height, width, stride if in_place else 0)
+        rows = tables.rows.stop - tables.rows.start
+        start, length = tables.rows.start * stride + 3 * tables.columns.start, (rows - 1) * stride + tables.row_bytes
+        if in_place and start + length <= (height - 1) * stride + 3 * width:
+            if stride == 3 * width:
+                return picture.reshape(-1)[start : start + length], tables
+            return as_strided(picture[tables.rows.start, tables.columns.start], (length,), (1,)), tables
+        tables, region = _tables(self.framing, self.lanes, height, width, 0), picture[tables.rows, tables.columns]
+        copy = np.empty(region.size + tables.row_bytes, np.uint8)
+        copy[: region.size].reshape(region.shape)[...] = region
+        return copy, tables
+
+
+@lru_cache(maxsize=8)
+def _tables(framing: Framing, lanes: int, height: int, width: int, stride: int) -> ResizeTables:
+    """A `stride` of 0 is that of a dense copy of the region."""
+    rows_filter, columns_filter = framing.tables(height, width)
+    top, left = int(rows_filter.places.min()), int(columns_filter.places.min())
+    rows, columns = int(rows_filter.places.max()) + 1 - top, int(columns_filter.places.max()) + 1 - left
+    (firsts, vertical), (starts, horizontal) = _windows(rows_filter, top, rows), _windows(columns_filter, left, columns)
+    # A vector holds a few whole pixels, and each weight stands beside all three of a pixel's channels.
+    each = lanes // 4
+    chunks = ceil_div(horizontal.shape[1], each)
+    interleaved = np.pad(horizontal, [(0, 0), (0, -horizontal.shape[1] % each)]).repeat(3, 1).reshape(-1, 3 * each)
+    weights = np.concatenate([np.pad(interleaved, [(0, 0), (0, each)]).ravel(), vertical.ravel()], dtype=np.float32)
+    header = rows, stride or 3 * columns, chunks, vertical.shape[1]
+    places = np.concatenate([header, 3 * starts, firsts]).astype(np.int32)
+    row_bytes = 3 * (int(starts.max()) + chunks * each) + each
+    return ResizeTables(
+        slice(top, top + rows), slice(left, left + columns), row_bytes, places, weights, 4 * rows * framing.width
+    )
+
+
+def _windows(table: Filter, origin: int, size: int) -> tuple[Array, Array]:
+    """Each output's first place in the region, and the weights of the places that follow it there."""
+    places = table.places - origin
+    taps = int(np.ptp(places, axis=1).max()) + 1
+    firsts = np.minimum(places.min(1), size - taps)
+    weights = np.zeros((len(places), taps))
+    np.add.at(weights, (np.arange(len(places))[:, None], places - firsts[:, None]), table.weights)
+    return firsts, weights
+
+
+def _level(x: Value) -> Value:
+    """Rounded to 8 bits, as Pillow does after each pass."""
+    return x.builder.clamp(x + 0.5, 0.0, 255.0).to("int32")
+
+
+@dataclass(frozen=True)
+class HorizontalResize(Kernel):
+    """The horizontal pass, into one 32-bit word for each pixel."""
+
+    operation = "horizontal resize"
+    resize: ResizeArguments
+
+    @property
+    def label(self) -> str:
+        return f"{self.resize.framing.policy} horizontal"
+
+    @property
+    def tasks(self) -> int:
+        return 256 * self.resize.framing.width if self.machine.gpu else 4 * self.machine.workers
+
+    def emit(self, k: Builder) -> None:
+        resize, lanes, width = self.resize, self.resize.lanes, self.resize.framing.width
+        places, weights = resize.places.buffer(k), resize.weights.buffer(k)
+        rows, stride, chunks = (places.load(field).to("index") for field in (_ROWS, _STRIDE, _CHUNKS))
+        tall, wide = (1, 1) if self.machine.gpu else (_ROWS_AT_ONCE, width)
+        with each_item(k, (rows + (tall - 1)) // tall * (width // wide), self.tasks) as item, k.loop(wide) as column:
+            x = item % (width // wide) * wide + column
+            ys = [k.min(item // (width // wide) * tall + i, rows - 1) for i in range(tall)]
+            window = resize.pixels.buffer(k).at(places.load(_HEADER + x).to("index"))
+            totals = [Variable(k.constant(0.0, lanes)) for _ in ys]
+            with k.loop(chunks) as chunk:
+                weight = weights.load((chunks * x + chunk) * lanes, lanes)
+                for y, total in zip(ys, totals, strict=True):
+                    pixels = window.load(y * stride + chunk * (lanes // 4 * 3), lanes).to("int32").to("float32")
+                    total.value = k.fma(pixels, weight, total.value)
+            for y, total in zip(ys, totals, strict=True):
+                sums = total.value
+                while (half := sums.type.lanes // 2) >= 4:
+                    sums = sums.shuffle(range(half)) + sums.shuffle(range(half // 4 * 3, half // 4 * 7))
+                resize.intermediate.buffer(k).store(y * width + x, _level(sums).to("uint8").bits_as("int32"))
+
+
+@dataclass(frozen=True)
+class VerticalResize(Kernel):
+    """The vertical pass, into three planes of levels."""
+
+    operation = "vertical resize"
+    resize: ResizeArguments
+    target: View
+
+    @property
+    def label(self) -> str:
+        return "vertical"
+
+    @property
+    def _grid(self) -> Grid:
+        return Grid.over(self.target.take(1, range(1)), self.machine, 60, axis=3)
+
+    @property
+    def tasks(self) -> int:
+        return self._grid.tasks
+
+    def emit(self, k: Builder) -> None:
+        resize, lanes, width = self.resize, self._grid.lanes, self.resize.framing.width
+        places = resize.places.buffer(k)
+        chunks, taps = (places.load(field).to("index") for field in (_CHUNKS, _TAPS))
+        with self._grid.each(k) as (_, _, y, x):
+            first = places.load(_HEADER + width + y).to("index")
+            totals = [Variable(k.constant(0.0, lanes)) for _ in range(3)]
+            with k.loop(taps) as tap:
+                weight = resize.weights.buffer(k).load(chunks * (width * resize.lanes) + taps * y + tap)
+                words = resize.intermediate.buffer(k).load((first + tap) * width + x, lanes)
+                for channel, total in enumerate(totals):
+                    total.value = k.fma((words >> 8 * channel & 255).to("float32"), weight, total.value)
+            for channel, total in enumerate(totals):
+                self.target.store(k, (0, channel, y, x), _level(total.value).to("float32"), 3)

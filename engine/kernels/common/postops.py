@@ -1,0 +1,71 @@
+"""Post-ops: element-wise operations that a kernel applies to its results, or as a prologue to its input."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from engine.ir.builder import Int, Value
+from engine.ir.functions import ACTIVATIONS
+from engine.ir.views import View
+
+
+@dataclass(frozen=True)
+class ActivationOp:
+    kind: str
+    a: float
+    b: float
+    approximate: bool = False
+
+
+@dataclass(frozen=True)
+class BinaryOp:
+    """With another tensor, broadcast to this one's shape. `swapped` makes that the left operand."""
+
+    kind: str
+    other: View
+    swapped: bool = False
+
+
+@dataclass(frozen=True)
+class AffineOp:
+    scale: View
+    shift: View
+
+
+PostOp = ActivationOp | BinaryOp | AffineOp
+PostOps = tuple[PostOp, ...]
+
+
+def apply(ops: PostOps, x: Value, place: Sequence[Int], axis: int = 1) -> Value:
+    """`x` is the vector at `place`, along `axis`."""
+    k, lanes = x.builder, x.type.lanes
+    for op in ops:
+        if isinstance(op, ActivationOp):
+            x = ACTIVATIONS[op.kind](x, op.a, op.b, op.approximate)
+        elif isinstance(op, AffineOp):
+            x = k.fma(x, op.scale.load(k, place, lanes, axis), op.shift.load(k, place, lanes, axis))
+        else:
+            other = op.other.load(k, place, lanes, axis)
+            x = k.combine(op.kind, other, x) if op.swapped else k.combine(op.kind, x, other)
+    return x
+
+
+def operands(ops: PostOps) -> list[View]:
+    """The other tensors that the post-ops read."""
+    return [view for op in ops for view in vars(op).values() if isinstance(view, View)]
+
+
+def mapped(ops: PostOps, change: Callable[[View], View]) -> PostOps:
+    """The same post-ops, with `change` applied to each of those tensors."""
+
+    def one(op: PostOp) -> PostOp:
+        if isinstance(op, AffineOp):
+            return AffineOp(change(op.scale), change(op.shift))
+        return replace(op, other=change(op.other)) if isinstance(op, BinaryOp) else op
+
+    return tuple(map(one, ops))
+
+
+def cost(ops: PostOps) -> int:
+    """An estimate, in operations for each vector."""
+    costly = ("elu", "erf", "exp", "gelu", "gelu_tanh", "log", "sigmoid", "silu", "softplus", "tanh")
+    return sum(14 if isinstance(op, ActivationOp) and op.kind in costly else 2 for op in ops)

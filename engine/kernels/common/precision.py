@@ -1,0 +1,140 @@
+"""The types in which a matrix product C = A x B is computed. A is the activations, and B the weights.
+
+One multiply-add takes a word of A and a vector of words of B. A word holds `k_pack` consecutive terms of a sum.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from engine.ir.builder import Buffer, Value
+from engine.ir.functions import ROUNDER
+from engine.tensor import Array
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Float32. The narrower subclasses scale B for each output channel when it is packed, and A at run time."""
+
+    name: ClassVar[str] = "f32"
+    a_type: ClassVar[str] = "float32"
+    b_type: ClassVar[str] = "float32"
+    accumulator: ClassVar[str] = "float32"
+    word_type: ClassVar[str] = "float32"
+    """The type in which a word of packed B is loaded."""
+    k_pack: ClassVar[int] = 1
+    """Terms of a sum in one word."""
+    n_pack: ClassVar[int] = 1
+    """Float32 vectors of outputs whose accumulators fit in one register."""
+    flush_interval: ClassVar[int | None] = None
+    """Words after which an accumulator must be added to a float32 sum and cleared."""
+
+    @property
+    def scaled(self) -> bool:
+        return self.a_type != "float32"
+
+    @property
+    def a_bytes(self) -> int:
+        return np.dtype(self.a_type).itemsize
+
+    @property
+    def word_bytes(self) -> int:
+        return np.dtype(self.word_type).itemsize
+
+    @property
+    def a_limit(self) -> float:
+        """The value to which the largest magnitude in A is scaled."""
+        return 1.0
+
+    def b_gains(self, b: Array) -> Array:
+        """The factor for each output channel of B, whose last axis is K."""
+        return np.ones(b.shape[:-1], np.float32)
+
+    def quantize_b(self, scaled: Array) -> Array:
+        return scaled.astype(self.b_type, copy=False)
+
+    def quantize_a(self, x: Value, gain: Value) -> Value:
+        return (x * gain).to(self.a_type)
+
+    def load_a(self, buffer: Buffer, word: int) -> Value:
+        return buffer.load(word)
+
+    def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        return a.builder.fma(a, b, total)
+
+
+@dataclass(frozen=True)
+class Int16(Precision):
+    """Pairs of int16 into int32 sums. `sum(abs(b)) * a_limit < 2**31` for each channel, so no input can overflow."""
+
+    terms: int
+    name = "i16"
+    a_type = b_type = "int16"
+    accumulator = word_type = "int32"
+    k_pack = 2
+
+    @property
+    def a_limit(self) -> float:
+        # The factor splits the 31 bits between A and B. Over the built-in networks, 4 to 8 gives the least error.
+        return min(32767, math.isqrt(6 * 2**31 // self.terms))
+
+    def b_gains(self, b: Array) -> Array:
+        sizes = np.abs(b)
+        room = 0.999 * 2**31 / self.a_limit - self.terms / 2  # Rounding may add a half to each weight.
+        return np.asarray(1 / np.maximum(np.maximum(sizes.max(-1) / 32767, sizes.sum(-1) / room), 1e-35))
+
+    def quantize_b(self, scaled: Array) -> Array:
+        return np.asarray(np.rint(scaled).astype(self.b_type))
+
+    def quantize_a(self, x: Value, gain: Value) -> Value:
+        return x.builder.fma(x, gain, ROUNDER).bits_as("int32").to(self.a_type)
+
+    def load_a(self, buffer: Buffer, word: int) -> Value:
+        return buffer.load(2 * word, 2).bits_as("int32")
+
+    def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        return a.builder.apply("dot_int16", a, b, total)
+
+
+@dataclass(frozen=True)
+class Float16(Precision):
+    """Twice the channels in a register. Both operands are scaled to at most 16, so 32 terms cannot overflow."""
+
+    name = "f16"
+    a_type = b_type = accumulator = "float16"
+    word_type = "uint16"
+    n_pack = 2
+    flush_interval = 32
+
+    @property
+    def a_limit(self) -> float:
+        return 16.0
+
+    def b_gains(self, b: Array) -> Array:
+        return np.asarray(16 / np.maximum(np.abs(b).max(-1), 1e-35))
+
+    def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        return a.builder.fma(a, b.bits_as("float16"), total)
+
+
+FLOAT32 = Precision()
+
+
+def narrowest(operand_type: str | None, terms: int) -> Precision:
+    """The precision with operands of that type for sums of that many terms, or float32 where it would lose too much.
+
+    Past 65,536 terms, an int32 accumulator leaves the operands too few bits. Sums of up to 64 terms gain least from
+    float16, and would cause most of its error, since they lie in a network's first layers.
+    """
+    if operand_type == "int16" and terms <= 2**16:
+        return Int16(terms)
+    if operand_type == "float16" and terms > 64:
+        return Float16()
+    return FLOAT32
+
+
+def magnitude(x: Value) -> Value:
+    """Integers that are ordered as `abs(x)` is. NaN is the largest, so a maximum keeps it."""
+    return x.bits_as("int32") & 0x7FFFFFFF

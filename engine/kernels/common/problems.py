@@ -1,0 +1,76 @@
+"""What is to be computed, with all that is fused into it, before any schedule is chosen. Every target shares these."""
+
+from dataclasses import dataclass
+
+from engine.ir.views import View
+from engine.kernels.common.postops import PostOps
+from engine.kernels.common.precision import FLOAT32, Precision
+from engine.nodes.window import POINT, WindowAxis
+from engine.tensor import Shape
+from engine.weights import Weight
+
+
+@dataclass(frozen=True)
+class ConvProblem:
+    """A convolution, which is a GEMM for each group: M is the output pixels, N `outputs`, and K `terms`.
+
+    A fully connected layer is a 1x1 convolution of one row of pixels. MatMul is the same, with a group for each
+    matrix of its batch.
+    """
+
+    source: View
+    """Operand A, as NCHW."""
+    weight: Weight | View
+    """Operand B, as (output channels, inputs, height, width). A view is computed at run time, and must be 1x1."""
+    bias: Weight
+    shape: Shape
+    """Of the output."""
+    axis_h: WindowAxis = POINT
+    axis_w: WindowAxis = POINT
+    groups: int = 1
+    prologue: PostOps = ()
+    """Applied to A as it is read."""
+    epilogue: PostOps = ()
+    precision: Precision = FLOAT32
+    """The narrowest that a schedule may use. It may always use float32."""
+
+    @property
+    def inputs(self) -> int:
+        """Input channels of one group."""
+        return self.source.shape[1] // self.groups
+
+    @property
+    def outputs(self) -> int:
+        """Output channels of one group."""
+        return self.shape[1] // self.groups
+
+    @property
+    def terms(self) -> int:
+        return self.inputs * self.axis_h.kernel * self.axis_w.kernel
+
+    @property
+    def constant_weight(self) -> Weight:
+        assert isinstance(self.weight, Weight), "this algorithm packs B before the first run"
+        return self.weight
+
+
+@dataclass(frozen=True)
+class Pool:
+    kind: str
+    """A key of `REDUCTIONS`."""
+    count_padding: bool
+
+
+@dataclass(frozen=True)
+class WindowProblem:
+    """A sliding window that keeps each channel in its lane: a depthwise or narrow grouped convolution, or pooling."""
+
+    source: View | ConvProblem
+    """A convolution here is computed inside the window's tasks."""
+    target: View
+    axis_h: WindowAxis
+    axis_w: WindowAxis
+    filter: ConvProblem | Pool
+    epilogue: PostOps
+    mean: View | None = None
+    """Where the output's mean over its pixels is stored, if that is wanted too."""

@@ -1,0 +1,1 @@
+"""Kernels for CPUs: a task fills the registers and works in its thread's scratch memory."""

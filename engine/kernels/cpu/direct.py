@@ -1,0 +1,112 @@
+"""Direct convolution for CPUs: a task is a band of output rows times a panel of output channels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from engine.ir.builder import Builder, Int, Value
+from engine.ir.sizes import ceil_div
+from engine.ir.views import View, part_size
+from engine.kernels.common import postops
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.postops import PostOps
+from engine.kernels.common.problems import ConvProblem
+from engine.kernels.cpu.microkernel import Microkernel
+from engine.kernels.cpu.packing import PackB
+from engine.kernels.cpu.staging import InputBand
+from engine.tensor import Array, Shape
+
+
+@dataclass(frozen=True)
+class DirectPanel:
+    """Computes one panel of one band, and passes each vector on: to a tensor, or to the next layer of its task."""
+
+    band: InputBand
+    microkernel: Microkernel
+    weights: View
+    epilogue: PostOps
+    flat: bool
+    """Whether a band is one line of pixels, so that a tile may span two rows."""
+
+    @staticmethod
+    def of(problem: ConvProblem, band: InputBand, microkernel: Microkernel, flat: bool) -> "DirectPanel":
+        def pack(weight: Array, bias: Array) -> Array:
+            weight = weight if band.planar else weight.transpose(0, 2, 3, 1)
+            lead = problem.groups, 1, problem.outputs
+            return microkernel.pack(weight.reshape(*lead, -1, band.k_size), bias.reshape(lead))
+
+        recipe = "direct", microkernel.precision, microkernel.lanes, microkernel.vectors, band.planar
+        shape = problem.groups, microkernel.size
+        weights = View.constant(
+            recipe, shape, pack, problem.constant_weight, problem.bias, element=microkernel.precision.word_type
+        )
+        return DirectPanel(band, microkernel, weights, problem.epilogue, flat)
+
+    def emit(
+        self,
+        k: Builder,
+        key: Int,
+        corner: tuple[Int, Int, Int, Int],
+        rows: Int,
+        write: Callable[[list[Int], int, Value], None],
+    ) -> None:
+        """`corner` is the batch, group, panel and first row. `write` takes a place, a vector's number and its value."""
+        batch, group, panel, top = corner
+        band, microkernel = self.band, self.microkernel
+        operand = band.operand(k, key, batch, group, top, rows)
+
+        def finish(line: Int, pixel: Int, vector: int, value: Value) -> None:
+            place = [batch, group * microkernel.outputs + microkernel.channel(k, panel, vector), top + line, pixel]
+            write(place, vector, postops.apply(self.epilogue, value, place))
+
+        lines, length = (1, rows * band.columns) if self.flat else (rows, band.columns)
+        tiles = ceil_div(band.rows * band.columns, microkernel.pixels)
+        for vectors in microkernel.widths(k, panel):
+            matrix = microkernel.matrix(self.weights.buffer(k, group), panel, vectors)
+            microkernel.multiply(operand, matrix, vectors, lines, length, tiles, finish)
+
+
+@dataclass(frozen=True)
+class Direct(Kernel):
+    operation = "direct"
+    direct: DirectPanel
+    target: View
+
+    @staticmethod
+    def kernels(
+        problem: ConvProblem, band: InputBand, microkernel: Microkernel, flat: bool, target: View
+    ) -> list[Kernel]:
+        """The convolution, after the kernel that packs B if B is computed."""
+        if isinstance(problem.weight, View):
+            pack = PackB.of(problem, microkernel)
+            return [
+                pack,
+                Direct(band.machine, DirectPanel(band, microkernel, pack.target, problem.epilogue, flat), target),
+            ]
+        return [Direct(band.machine, DirectPanel.of(problem, band, microkernel, flat), target)]
+
+    @property
+    def label(self) -> str:
+        return f"direct {self.direct.microkernel.label}"
+
+    @property
+    def _counts(self) -> Shape:
+        """Batch, bands, groups and panels."""
+        direct = self.direct
+        bands = ceil_div(self.target.shape[2], direct.band.rows)
+        return self.target.shape[0], bands, direct.weights.shape[0], direct.microkernel.panels
+
+    @property
+    def tasks(self) -> int:
+        batch, bands, groups, panels = self._counts
+        return batch * bands * groups * panels
+
+    def emit(self, k: Builder) -> None:
+        batch, band, group, panel = k.unravel(k.task, *self._counts)
+        rows = self.direct.band.rows
+        self.direct.emit(
+            k,
+            k.task // self._counts[3],
+            (batch, group, panel, band * rows),
+            part_size(k, band, rows, self.target.shape[2]),
+            lambda place, _, value: self.target.store(k, place, value),
+        )

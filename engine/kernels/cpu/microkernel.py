@@ -1,0 +1,222 @@
+"""The GEMM microkernel: a register tile of a few pixels times a panel of packed B. Every product on a CPU uses it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.ir.builder import ALIGNMENT, Buffer, Builder, Int, Value, Variable
+from engine.ir.sizes import ceil_div
+from engine.ir.views import part_start, vector_starts
+from engine.kernels.common.machine import Machine
+from engine.kernels.common.precision import Precision
+from engine.tensor import Array, Shape
+
+Finish = Callable[[Int, Int, int, Value], None]
+"""Takes the indices of a line, of a pixel in it and of a vector in the panel, and that vector's result."""
+
+
+@dataclass(frozen=True)
+class Activations:
+    """Operand A: where it starts, the strides of its lines, its pixels and each loop of taps, and its scale."""
+
+    buffer: Buffer
+    line: int
+    pixel: int
+    taps: Shape = ()
+    scale: Value | None = None
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """K is nested loops over `taps`, and inside them `k_size` contiguous elements. The tile is `pixels` by `vectors`.
+
+    B is packed in the order of its use: by group, panel of `vectors`, and matrix. A matrix has a row of words for each
+    step along K, then a row of scales and a row of biases in float32.
+    """
+
+    machine: Machine
+    precision: Precision
+    outputs: int
+    """In one group."""
+    taps: Shape
+    k_size: int
+    pixels: int = 1
+    vectors: int = 1
+    matrices: int = 1
+    """Independent products for each panel: Winograd has one for each position of its tile."""
+
+    @property
+    def lanes(self) -> int:
+        return self.machine.lanes_for(self.outputs)
+
+    @property
+    def all_vectors(self) -> int:
+        return ceil_div(self.outputs, self.lanes)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.all_vectors, self.vectors)
+
+    @property
+    def words(self) -> int:
+        return ceil_div(self.k_size, self.precision.k_pack)
+
+    @property
+    def steps(self) -> int:
+        return math.prod(self.taps) * self.words
+
+    @property
+    def rows(self) -> int:
+        """Of words in a matrix."""
+        return self.steps + 2 * self.precision.n_pack
+
+    @property
+    def size(self) -> int:
+        """Words in one group."""
+        return self.matrices * self.rows * self.all_vectors * self.lanes
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.precision.word_bytes
+
+    @property
+    def label(self) -> str:
+        return f"{self.precision.name} {self.pixels}x{self.vectors * self.lanes}"
+
+    def pack(self, weights: Array, bias: Array) -> Array:
+        """Packs a constant B of (groups, matrices, outputs, taps, k_size), with a bias over the first three."""
+        precision, lead = self.precision, weights.shape[:3]
+        gains = precision.b_gains(weights.reshape(*lead, -1)).astype(np.float32)
+        codes = precision.quantize_b(weights * gains[..., None, None] if precision.scaled else weights)
+        if spare := -self.k_size % precision.k_pack:
+            codes = np.pad(codes, [*[(0, 0)] * 4, (0, spare)])
+        words = np.ascontiguousarray(codes).view(precision.word_type).reshape(*lead, -1)
+        affine = np.stack(np.broadcast_arrays(1 / gains, bias.astype(np.float32)), 2)
+        channels = (vector_starts(self.outputs, self.lanes)[:, None] + np.arange(self.lanes)).ravel()
+        packed = np.empty((lead[0], self.size), precision.word_type)
+        width, column = self.vectors * self.lanes, self.matrices * self.rows
+        for first in range(0, len(channels), width):
+            chosen = channels[first : first + width]
+            panel = packed[:, first * column : (first + width) * column].reshape(*lead[:2], -1, len(chosen))
+            panel[:, :, : self.steps] = words[:, :, chosen].swapaxes(2, 3)
+            panel[:, :, self.steps :] = (
+                affine.take(chosen, 3).view(precision.word_type).reshape(*lead[:2], -1, len(chosen))
+            )
+        return packed
+
+    def channel(self, k: Builder, panel: Int, vector: Int) -> Int:
+        return part_start(k, panel * self.vectors + vector, self.lanes, self.outputs)
+
+    def widths(self, k: Builder, panel: Int) -> Iterator[int]:
+        """Emits a branch for each width that a panel can have, and yields the width. The last panel may be narrower."""
+        if (rest := self.all_vectors % self.vectors) == 0:
+            yield self.vectors
+            return
+        for vectors, taken in ((self.vectors, panel < self.panels - 1), (rest, panel >= self.panels - 1)):
+            with k.when(taken):
+                yield vectors
+
+    def matrix(self, weights: Buffer, panel: Int, vectors: int, number: Int = 0) -> Buffer:
+        return weights.at((panel * (self.matrices * self.vectors) + number * vectors) * (self.rows * self.lanes))
+
+    def multiply(
+        self, a: Activations, matrix: Buffer, vectors: int, lines: Int, length: Int, tiles: int, finish: Finish
+    ) -> None:
+        """Multiplies `lines` of `length` pixels. The prefetch of the next matrix is spread over about `tiles` tiles."""
+        k, width = matrix.builder, vectors * self.lanes
+        each = (length + (self.pixels - 1)) // self.pixels
+        prefetch_words = ceil_div(width, tiles) if tiles > 1 else 0
+        with k.loop(lines) as line, k.loop(each) as tile:
+            exact = isinstance(length, int) and length % self.pixels == 0
+            first = tile * self.pixels if exact else k.min(tile * self.pixels, length - self.pixels)
+            next_matrix = matrix.at(self.rows * width + (line * each + tile) * (self.steps * prefetch_words))
+            sums = self._tile(
+                a, a.buffer.at(line * a.line + first * a.pixel), matrix, vectors, next_matrix, prefetch_words
+            )
+            for vector in range(vectors):
+                affine = self._scale_and_bias(matrix, vectors, vector) if a.scale is not None else None
+                for pixel in range(self.pixels):
+                    value = sums[pixel][vector]
+                    if affine and a.scale is not None:
+                        value = k.fma(value, affine[0] * a.scale, affine[1])
+                    finish(line, first + pixel, vector, value)
+
+    def _scale_and_bias(self, matrix: Buffer, vectors: int, vector: int, rows: Sequence[int] = (0, 1)) -> list[Value]:
+        """A vector's scales and biases."""
+        affine, words = matrix.at(self.steps * vectors * self.lanes), self.lanes * self.precision.n_pack
+        return [affine.load((row * vectors + vector) * words, words).bits_as("float32") for row in rows]
+
+    def _tile(
+        self, a: Activations, start: Buffer, matrix: Buffer, vectors: int, next_matrix: Buffer, prefetch_words: int
+    ) -> list[list[Value]]:
+        k, precision, lanes, by_element = matrix.builder, self.precision, self.lanes, self.machine.by_element
+        width, most = vectors * lanes, lanes * precision.n_pack
+        registers = [(first, min(most, width - first)) for first in range(0, width, most)]
+        zeros = [k.constant(0, count, precision.accumulator) for _, count in registers]
+        initial = (
+            zeros if precision.scaled else [self._scale_and_bias(matrix, vectors, v, [1])[0] for v in range(vectors)]
+        )
+        sums = [[Variable(first) for first in initial] for _ in range(self.pixels)]
+        # Accumulators are flushed to float32 sums in scratch memory, since the registers are full.
+        flushes = precision.flush_interval is not None and self.steps > precision.flush_interval
+        totals = k.allocate("float32", self.pixels * width) if flushes else None
+        if totals:
+            with k.loop(self.pixels * width, step=lanes) as place:
+                totals.store(place, k.constant(0, lanes))
+
+        def as_float32(pixel: int, vector: int) -> Value:
+            register, first = divmod(vector * lanes, most)
+            return sums[pixel][register].value.shuffle(range(first, first + lanes)).to("float32")
+
+        def steps(source: Buffer, step: Int, count: int) -> None:
+            """`count` steps, unrolled."""
+            for line in range(0, count * prefetch_words, ALIGNMENT * precision.n_pack // 4):
+                next_matrix.prefetch(step * prefetch_words + line)
+            values = [[total.value for total in row] for row in sums]
+            pixels = [source.at(pixel * a.pixel) for pixel in range(self.pixels)]
+            held = [pixel.load(0, count) for pixel in pixels] if by_element and count in (2, 4) else []
+            for i in range(count):
+                w = [matrix.load((step + i) * width + first, size) for first, size in registers]
+                for p, row in enumerate(values):
+                    word = held[p].shuffle([i]) if held else precision.load_a(pixels[p], i)
+                    row[:] = [precision.multiply_add(word, *pair) for pair in zip(w, row, strict=True)]
+            _assign(sums, values)
+
+        def k_block(source: Buffer, step: Int, count: int) -> None:
+            unroll = 4 if by_element or self.pixels * vectors <= 16 else 2
+            whole = count // unroll * unroll if count > 4 or by_element else 0
+            if whole:
+                with k.loop(whole, step=unroll) as i:
+                    steps(source.at(i * precision.k_pack), step + i, unroll)
+            if count > whole:
+                steps(source.at(whole * precision.k_pack), step + whole, count - whole)
+            if totals:
+                for pixel, vector in np.ndindex(self.pixels, vectors):
+                    place = pixel * width + vector * lanes
+                    totals.store(place, totals.load(place, lanes) + as_float32(pixel, vector))
+                _assign(sums, [zeros] * self.pixels)
+
+        with ExitStack() as loops:
+            step: Int = 0
+            for count, stride in zip(self.taps, a.taps, strict=True):
+                tap = loops.enter_context(k.loop(count))
+                start, step = start.at(tap * stride), step * count + tap
+            block = min(precision.flush_interval or self.words, self.words)
+            whole = self.words // block * block
+            with k.loop(whole, step=block) as i:
+                k_block(start.at(i * precision.k_pack), step * self.words + i, block)
+            if whole < self.words:
+                k_block(start.at(whole * precision.k_pack), step * self.words + whole, self.words - whole)
+        return [
+            [totals.load(p * width + v * lanes, lanes) if totals else as_float32(p, v) for v in range(vectors)]
+            for p in range(self.pixels)
+        ]
+
+
+def _assign(variables: Sequence[Sequence[Variable]], values: Sequence[Sequence[Value]]) -> None:
+    for row, new in zip(variables, values, strict=True):
+        for variable, value in zip(row, new, strict=True):
+            variable.value = value

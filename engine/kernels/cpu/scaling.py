@@ -1,0 +1,23 @@
+"""Dynamic scaling: A is narrowed with a scale that is computed at run time from its largest magnitude."""
+
+from engine.ir.builder import Builder, Int, Value
+from engine.kernels.common.precision import Precision
+
+
+class DynamicScales:
+    """`count` scales in the thread's scratch memory, one for each block of A that is scaled as a whole."""
+
+    def __init__(self, k: Builder, precision: Precision, count: int = 1) -> None:
+        self._precision = precision
+        self._scales = k.allocate("float32", count)
+
+    def fit(self, magnitudes: Value, block: Int = 0) -> Value:
+        """Sets a block's scale from the lane-wise maximum of its `magnitude`s. Returns the gain for `quantize_a`."""
+        k, limit = magnitudes.builder, self._precision.a_limit
+        peak = k.max(k.horizontal_reduce("max", magnitudes).bits_as("float32"), 1e-30)
+        self._scales.store(block, peak * (1 / limit))
+        return limit / peak
+
+    def scale(self, block: Int = 0) -> Value:
+        """The factor that undoes the gain."""
+        return self._scales.load(block)

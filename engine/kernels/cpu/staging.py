@@ -1,0 +1,166 @@
+"""Staging: copies a band of a convolution's input into scratch memory, with padding, the prologue and narrowing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+
+from engine.ir.builder import INDEX, Buffer, Builder, Int, Value, Variable
+from engine.ir.sizes import ceil_div, even_parts, round_up
+from engine.ir.views import View, part_start, vector_starts
+from engine.kernels.common import postops
+from engine.kernels.common.machine import Machine
+from engine.kernels.common.postops import PostOps
+from engine.kernels.common.precision import Precision, magnitude
+from engine.kernels.cpu.microkernel import Activations
+from engine.kernels.cpu.scaling import DynamicScales
+from engine.nodes.window import WindowAxis
+from engine.tensor import Shape
+
+_UNROLL = 6
+"""Vectors in one pass of a copying loop."""
+
+
+@dataclass(frozen=True)
+class InputBand:
+    """The input that up to `rows` output rows of one group read."""
+
+    machine: Machine
+    precision: Precision
+    source: View
+    prologue: PostOps
+    axis_h: WindowAxis
+    axis_w: WindowAxis
+    channels: int
+    """In one group."""
+    columns: int
+    """Of the output."""
+    rows: int = 1
+
+    @property
+    def planar(self) -> bool:
+        """Whether the source is a few planes, as a picture is. K then runs along the window's row, not the channels."""
+        return (
+            self.channels <= 4 and self.source.strides[3] == 1 != self.source.strides[1] and self.axis_w.dilation == 1
+        )
+
+    @property
+    def copied(self) -> bool:
+        """Whether the microkernel needs a copy, and cannot read the source in place."""
+        padded = any(window_axis.padded for window_axis in (self.axis_h, self.axis_w))
+        scattered = not self.planar and self.source.strides[1] != 1 and self.channels > 1
+        return padded or scattered or self.precision.scaled or bool(self.prologue)
+
+    @property
+    def taps(self) -> Shape:
+        return (self.channels, self.axis_h.kernel) if self.planar else (self.axis_h.kernel, self.axis_w.kernel)
+
+    @property
+    def k_size(self) -> int:
+        return self.axis_w.kernel if self.planar else self.channels
+
+    @property
+    def strides(self) -> tuple[int, int, int]:
+        """The strides of the channels, rows and columns that the microkernel reads."""
+        if not self.copied:
+            return self.source.strides[1], self.source.strides[2], self.source.strides[3]
+        k_pack, width = self.precision.k_pack, self.axis_w.input_extent(self.columns)
+        if self.planar:
+            row = round_up(width + k_pack - 1, k_pack)
+            return self.axis_h.input_extent(self.rows) * row, row, 1
+        pixel = round_up(self.channels, k_pack)
+        if (
+            pixel * self.precision.a_bytes % 1024 == 0
+        ):  # That pitch would put a tile's pixels in a few sets of the cache.
+            pixel += 64 // self.precision.a_bytes
+        return 1, width * pixel, pixel
+
+    @property
+    def flat(self) -> bool:
+        """Whether the windows of all output rows are evenly spaced, so that the band is one line of pixels."""
+        _, row, column = self.strides
+        return row * self.axis_h.stride == self.columns * column * self.axis_w.stride
+
+    @property
+    def elements(self) -> int:
+        return self.channels * self.axis_h.input_extent(self.rows) * self.axis_w.input_extent(self.columns)
+
+    def operand(self, k: Builder, key: Int, batch: Int, group: Int, top: Int, rows: Int) -> Activations:
+        """For the output rows from `top`. Tasks with the same `key` share one copy."""
+        channel, row, column = self.strides
+        first = top * self.axis_h.stride - self.axis_h.pad_begin
+        taps = (
+            (channel, row * self.axis_h.dilation)
+            if self.planar
+            else (row * self.axis_h.dilation, column * self.axis_w.dilation)
+        )
+        steps = row * self.axis_h.stride, column * self.axis_w.stride, taps
+        if not self.copied:
+            return Activations(self.source.buffer(k, batch, group * self.channels, first), *steps)
+        band = k.allocate(
+            self.precision.a_type, (self.channels if self.planar else 1) * self.axis_h.input_extent(self.rows) * row
+        )
+        scales = DynamicScales(k, self.precision)
+        count = (rows - 1) * self.axis_h.stride + self.axis_h.span
+        with k.once_for(key):
+            self._pad(k, band, first, count)
+            gain = None
+            if self.precision.scaled:
+                peaks = Variable(k.constant(0, self._lanes, "int32"))
+                with self._vectors(k, batch, group, first, count) as vectors:
+                    peaks.value = k.max(reduce(k.max, (magnitude(x) for _, x in vectors)), peaks.value)
+                gain = scales.fit(peaks.value)
+            with self._vectors(k, batch, group, first, count) as vectors:
+                for place, x in vectors:
+                    band.store(place, x if gain is None else self.precision.quantize_a(x, gain))
+        return Activations(band, *steps, scales.scale() if self.precision.scaled else None)
+
+    @property
+    def _width(self) -> int:
+        """The source's columns that some window reads."""
+        return max(0, min(self.source.shape[3], self.axis_w.input_extent(self.columns) - self.axis_w.pad_begin))
+
+    @property
+    def _lanes(self) -> int:
+        return self.machine.lanes_for(max(self._width, 1) if self.planar else self.channels)
+
+    @contextmanager
+    def _vectors(self, k: Builder, batch: Int, group: Int, first: Int, count: Int) -> Iterator[list[tuple[Int, Value]]]:
+        """The vectors of the band that lie inside the source, a few at a time, with their places in the copy."""
+        lanes, (channel, row, column) = self._lanes, self.strides
+        outer, inner = (self.channels, self._width) if self.planar else (self._width, self.channels)
+        wide = even_parts(max(ceil_div(inner, lanes), 1), _UNROLL)
+        tall = even_parts(max(outer, 1), _UNROLL // wide)
+
+        def vector(y: Int, i: Int, j: Int) -> tuple[Int, Value]:
+            c, x, axis = (i, j, 3) if self.planar else (j, i, 1)
+            place = batch, group * self.channels + c, y, x
+            value = postops.apply(self.prologue, self.source.load(k, place, lanes, axis), place, axis)
+            return c * channel + (y - first) * row + (x + self.axis_w.pad_begin) * column, value
+
+        span = min(wide * lanes, max(inner, 1))
+        with (
+            k.loop(k.min(first + count, self.source.shape[2]), k.max(first, 0)) as y,
+            k.loop(ceil_div(outer, tall)) as block,
+            k.loop(ceil_div(inner, span)) as along,
+        ):
+            top, left = part_start(k, block, tall, outer), part_start(k, along, span, inner)
+            yield [vector(y, top + i, left + int(j)) for i in range(tall) for j in vector_starts(span, lanes)]
+
+    def _pad(self, k: Builder, band: Buffer, first: Int, count: Int) -> None:
+        channel, row, column = self.strides
+        left, right = min(self.axis_w.pad_begin * column, row), (self.axis_w.pad_begin + self._width) * column
+        if not (left or right < row or self.axis_h.padded):
+            return
+        with k.loop(self.channels if self.planar else 1) as plane, k.loop(count) as i:
+            line, y = band.at(plane * channel + i * row), k.value(first + i, INDEX)
+            with k.when((y < 0) | (y >= self.source.shape[2])):
+                self._clear(line, row)
+            self._clear(line, left)
+            self._clear(line.at(right), row - right)
+
+    def _clear(self, buffer: Buffer, count: int) -> None:
+        if count > 0:
+            k, lanes = buffer.builder, self.machine.lanes_for(count)
+            with k.loop(ceil_div(count, lanes)) as vector:
+                buffer.store(part_start(k, vector, lanes, count), k.constant(0, lanes, self.precision.a_type))
