@@ -21,12 +21,13 @@ import psutil
 from PySide6.QtWidgets import QApplication
 
 import engine
-from app.pipeline import Pipeline
-from app.settings import Settings
-from app.setup import Setup
+from app.model.settings import Settings
+from app.model.setup import Setup
+from app.model.window_model import WindowModel
 from app.sources.files import samples
 from app.ui.state import State
 from app.ui.window import Window
+from app.ui.workspace import PANELS
 from engine.networks import BUILT_IN, DEFAULT
 from tests.app.ui.user import User, wait_until_gone
 from tests.benchmarks.window import NODELENS
@@ -63,10 +64,8 @@ def bad_files(folder):
 
 
 def open_window(url):
-    pipeline = Pipeline()
-    pipeline.load(Setup())
-    window = Window(State(pipeline, Settings(), Setup()))
-    window.state.open([url])
+    window = Window(State(WindowModel(Settings(), Setup())))
+    window.state.model.open([url])
     window.show()
     return User(None, window, patience=HANG_S)
 
@@ -74,7 +73,7 @@ def open_window(url):
 def cut(user, server, mode):
     """Returns the seconds until the window said so."""
     server.mode, started = mode, time.monotonic()
-    user.wait(lambda: user.pipeline.problem and user.pipeline.result is None)
+    user.wait(lambda: user.now.problem and user.now.result is None)
     noticed = time.monotonic() - started
     server.mode = "up"
     user.settle()
@@ -89,19 +88,21 @@ def soak(user, server, files, networks, switches, cuts, seconds):
     for switch in range(1, switches + 1):
         faulthandler.dump_traceback_later(HANG_S, exit=True)  # A hang ends with every thread's stack.
         network, target = next(setups)
-        user.state.use(Setup(network, target))
-        user.commands.panels[Window.PANELS[switch % len(Window.PANELS)]].trigger()
+        user.model.use(Setup(target, network=network))
+        user.commands.panels[PANELS[switch % len(PANELS)]].trigger()
         if len(noticed) < cuts * switch / switches:
             noticed.append(cut(user, server, ("down", "stalled")[len(noticed) % 2]))
         if switch % 4 == 2:
             user.drop(next(files))
-            user.wait(lambda: user.pipeline.problem)
-            user.state.open([server.url])
+            user.wait(lambda: user.now.problem)
+            user.model.open([server.url])
         result = user.settle()
-        assert result.loaded.setup == Setup(network, target) and result.top[0].label in ("espresso", "cup"), result.top
+        assert result.network.setup == Setup(target, network=network) and result.top[0].label in ("espresso", "cup"), (
+            result.top
+        )
         user.commands.heat[0].trigger()
         if switch % (2 * len(networks)) == 0:
-            for name in reversed(Window.PANELS):
+            for name in reversed(PANELS):
                 user.commands.panels[name].trigger()
                 user.idle(0.1)
             levels.append(level(user))

@@ -156,7 +156,7 @@ def _annotate(call: Namespace, network: Network, picture: Array) -> None:
     cam = GradCam(network.graph, network.features, network.logits_name) if call.heat else None
     result = network.classify(picture, [str(network.features)] if cam else [])
     heat = cam(result.tensors[str(network.features)], result.top[0].index) if cam else None
-    caption = f"{network.name} on {network.device}"
     write_picture(
-        call.annotate, picture, result.top, caption=caption, crop=result.crop, profile=result.profile, heat=heat
-    )
+        call.annotate, picture, result.top, title=f"{network.name} on {network.device}", crop=result.crop,
+        profile=result.profile, heat=heat, heat_class=result.top[0] if cam else None,
+    )  # fmt: skip

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from app import exports
 from app.cli import OK, loading
 from app.cli.terminal import Terminal
-from app.setup import Setup, network_name
+from app.model.setup import Setup, network_name
 from engine import inspection
 from engine.errors import SizeFixed
 from engine.labels import LabelCountError

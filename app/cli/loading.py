@@ -7,23 +7,21 @@ from pathlib import Path
 
 from app import exports
 from app.cli.terminal import Terminal
-from app.setup import Setup
+from app.model.setup import Setup
 from app.sources.address import is_address, shown_address
 from app.sources.files import samples
 from engine.accessors import NumPyBinLoader, RandomAccessor
 from engine.accessors.base import open_npy
 from engine.errors import GraphError, InputError, OptionError
 from engine.networks import Model, Network, describe
+from engine.networks.options import MODEL_KEYWORDS, RUN_KEYWORDS
 from engine.pictures import load_picture
 from engine.tensor import PICTURE, Array, Layout, Tensor
 
 Sample = Array | dict[str, Array]
 """A picture for `Network.classify`, or the inputs of `Network.run` by name."""
 
-_KEYWORDS = (
-    "network", "data", "labels", "input_size", "preprocess", "mean", "std", "bgr", "crop", "activation",
-    "target", "device", "threads", "fast_math", "enable_tuner", "tuner_file",
-)  # fmt: skip
+_KEYWORDS = ("network", *MODEL_KEYWORDS, *RUN_KEYWORDS)
 
 
 def any_given(call: Namespace) -> bool:
@@ -46,7 +44,7 @@ def with_dummies(model: Model, patterns: list[str]) -> Model:
 
 
 def compiled(model: Model, setup: Setup, terminal: Terminal) -> Network:
-    network = Network(model, setup.options, progress=terminal.progress)
+    network = Network(model, setup, progress=terminal.progress)
     if network.session.notice is not None:
         terminal.complain(network.session.notice)
     return network

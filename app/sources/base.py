@@ -1,9 +1,11 @@
 """What every source is: a thread that delivers frames until it is stopped."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
+from typing import Literal
 
 from engine.errors import EngineError
 from engine.tensor import Array
@@ -11,6 +13,9 @@ from engine.tensor import Array
 _LONGEST_GAP_S = 10
 _HOPELESSLY_LATE_S = 0.25
 """A player that is further behind starts its clock again instead of rushing to catch up."""
+
+
+SourceKind = Literal["pictures", "pasted", "video", "stream", "camera"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +32,41 @@ class Frame:
     @property
     def size(self) -> tuple[int, int]:
         return self.pixels.shape[1], self.pixels.shape[0]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SourceState:
+    """A source at one moment. The fields that its kind lacks keep their defaults."""
+
+    identity: object
+    """The same object in every state of one source."""
+    kind: SourceKind
+    name: str
+    moves: bool
+    paused: bool
+    gave_up: bool
+    files: Sequence[Path] = ()
+    """The pictures, or the video."""
+    index: int = 0
+    """Of the picture on screen."""
+    seconds: float = 0.0
+    duration: float = 0.0
+    format: str = ""
+    """What a live source really sends, such as `MJPG`."""
+    camera: str | None = None
+    """The identity of the camera that has been opened."""
+
+    @property
+    def moving(self) -> bool:
+        return self.moves and not self.paused
+
+    @property
+    def live(self) -> bool:
+        return self.kind in ("camera", "stream")
+
+    @property
+    def pictures(self) -> Sequence[Path]:
+        return self.files if self.kind == "pictures" else ()
 
 
 class Pacer:
@@ -48,6 +88,7 @@ class Pacer:
 class Source:
     """Subclasses give `_produce`, which runs in the source's thread."""
 
+    kind: SourceKind
     moves = False
 
     def __init__(self, name: str) -> None:
@@ -58,6 +99,7 @@ class Source:
         self.gave_up = False
         """Whether it waits for `retry`."""
         self.paused = False
+        self._identity = object()
         self._stopped = False
         self._wake = threading.Condition()
         self._deliver: Callable[[Source, Frame | None], None] = lambda source, frame: None
@@ -68,10 +110,11 @@ class Source:
     def moving(self) -> bool:
         return self.moves and not self.paused
 
-    @property
-    def inputs(self) -> list[str]:
-        """The files that it reads, which no export may replace."""
-        return []
+    def state(self) -> SourceState:
+        return SourceState(
+            identity=self._identity, kind=self.kind, name=self.name, moves=self.moves, paused=self.paused,
+            gave_up=self.gave_up,
+        )  # fmt: skip
 
     def start(self, deliver: Callable[["Source", Frame | None], None], changed: Callable[["Source"], None]) -> None:
         self._deliver, self._changed = deliver, changed

@@ -11,7 +11,7 @@ from app.sources.address import is_address
 from app.sources.base import Source
 from app.sources.files import VIDEO_SUFFIXES, samples
 from app.sources.pictures import Pictures
-from app.sources.stream import Stream
+from app.sources.stream import NetworkStream
 from app.sources.video import Video
 from engine import kinds
 from engine.errors import InputError
@@ -34,4 +34,4 @@ def choose_source(given: Sequence[str]) -> Source:
         return Pictures(names)
     if len(names) > 1:
         raise InputError("open one video or stream at a time, with no pictures beside it")
-    return Stream(names[0]) if is_address(names[0]) else Video(names[0])
+    return NetworkStream(names[0]) if is_address(names[0]) else Video(names[0])

@@ -3,10 +3,11 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
-from app.sources.base import Pacer, Source
+from app.sources.base import Pacer, Source, SourceState
 from app.sources.frames import moving_frame
 from engine.errors import EngineError
 from engine.tensor import Array
@@ -50,6 +51,9 @@ class Live(Source):
         self._shown_at: float | None = None
         self._packets: deque[Packet] = deque()
         self._buffered = 0
+
+    def state(self) -> SourceState:
+        return replace(super().state(), format=self.format)
 
     def pause(self, paused: bool) -> None:
         """A frame that is already stale cannot be frozen, or its old predictions would come back."""

@@ -1,11 +1,12 @@
 """Still pictures: files, folders, or pixels from the clipboard."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
 import engine
-from app.sources.base import Source
+from app.sources.base import Source, SourceState
 from app.sources.files import walk_pictures
 from app.sources.frames import still_frame
 from engine.errors import EngineError, InputError
@@ -17,17 +18,20 @@ MOST_PICTURES = 200_000
 class Pictures(Source):
     """Shows one of many files. While one loads, only the newest of the later requests is kept."""
 
+    kind = "pictures"
+
     def __init__(self, given: Sequence[str | Path], name: str | None = None) -> None:
         first = Path(given[0])
         super().__init__(name or (first.name or str(first) if len(given) == 1 else f"{len(given)} items"))
         self._given = given
-        self.paths: list[Path] = []
-        self.names: list[str] = []
+        self.paths: tuple[Path, ...] = ()
         self.index = 0
 
-    @property
-    def inputs(self) -> list[str]:
-        return [str(path) for path in self.paths]
+    def state(self) -> SourceState:
+        return replace(super().state(), files=self.paths, index=self.index)
+
+    def step(self, pictures: int) -> None:
+        self.show(self.index + pictures)
 
     def show(self, index: int) -> None:
         with self._wake:
@@ -36,8 +40,7 @@ class Pictures(Source):
         self._changed(self)
 
     def _produce(self) -> None:
-        paths = self._find()
-        self.names, self.paths = [path.name for path in paths], paths
+        self.paths = tuple(self._find())
         self._changed(self)
         while not self._stopped:
             self._load(self.paths[shown := self.index])
@@ -70,6 +73,8 @@ class Pictures(Source):
 
 
 class Pasted(Source):
+    kind = "pasted"
+
     def __init__(self, pixels: Array) -> None:
         super().__init__("Pasted picture")
         self._pixels = pixels

@@ -24,7 +24,9 @@ class LoginRefused(SignalError):
     pass
 
 
-class Stream(Live):
+class NetworkStream(Live):
+    kind = "stream"
+
     def __init__(self, url: str) -> None:
         super().__init__(shown_address(url))
         scheme, separator, rest = url.encode(errors="replace").decode().partition("://")

@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
-from app.sources.base import Frame, Pacer, Source
+from app.sources.base import Frame, Pacer, Source, SourceState
 from app.sources.frames import moving_frame
 from app.sources.video_file import Timed, VideoFile
 from engine.errors import InputError
 
 
 class Video(Source):
+    kind = "video"
     moves = True
 
     def __init__(self, path: str | Path) -> None:
@@ -24,9 +25,8 @@ class Video(Source):
         self._sought: float | None = None
         self._steps = 0
 
-    @property
-    def inputs(self) -> list[str]:
-        return [str(self.path)]
+    def state(self) -> SourceState:
+        return replace(super().state(), files=(self.path,), seconds=self.seconds, duration=self.duration)
 
     def seek(self, seconds: float) -> None:
         with self._wake:

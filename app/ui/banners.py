@@ -3,9 +3,10 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QPushButton
 
-from app.pipeline import Failure
-from app.setup import Setup
-from app.ui.parts import Text, milliseconds, row, sentence
+from app.model.setup import Setup
+from app.model.snapshot import Failure, Snapshot
+from app.overlay.figures import milliseconds
+from app.ui.parts import Text, row, sentence
 from app.ui.state import State
 
 _LONGEST = 900
@@ -38,22 +39,47 @@ class ErrorBanner(_Banner):
         state.changed.connect(self._follow)
 
     def tell(self, failure: Failure) -> None:
-        pipeline, message = self._state.pipeline, sentence(str(failure.error))
-        self._setup = failure.setup or (None if pipeline.loaded or pipeline.loading else pipeline.wanted)
+        now, message = self._state.snapshot, sentence(str(failure.error))
+        self._setup = failure.setup or (None if now.network or now.loading else now.wanted)
         self.text.say(message if len(message) <= _LONGEST else message[:_LONGEST] + "…")
-        self._source = pipeline.source
+        self._source = _identity(now)
         self.retry.setVisible(self._setup is not None)
         self.show()
 
     def _retry(self) -> None:
         if self._setup is not None:
-            self._state.use(self._setup)
+            self._state.model.use(self._setup)
 
     def _follow(self) -> None:
-        pipeline = self._state.pipeline
-        if pipeline.loading if self._setup else pipeline.source is not self._source:
-            self._setup, self._source = None, pipeline.source
+        now = self._state.snapshot
+        outdated = now.loading if self._setup else _identity(now) is not self._source
+        if outdated:
+            self._setup, self._source = None, _identity(now)
             self.hide()
+
+
+def _identity(now: Snapshot) -> object:
+    return now.source.identity if now.source else None
+
+
+class NoticeBanner(_Banner):
+    """The engine's notice about the network in use, which is that its device needs tuning again."""
+
+    def __init__(self, state: State) -> None:
+        self.dismiss = QPushButton("Dismiss")
+        super().__init__("warning", self.dismiss)
+        self.setAccessibleName("Notice")
+        self._state = state
+        self._notice: str | None = None
+        self.dismiss.clicked.connect(self.hide)
+        state.changed.connect(self._follow)
+
+    def _follow(self) -> None:
+        network = self._state.snapshot.network
+        if (notice := network.info.notice if network else None) != self._notice:
+            self._notice = notice
+            self.text.say(notice or "")
+            self.setVisible(notice is not None)
 
 
 class RetryBanner(_Banner):
@@ -65,15 +91,11 @@ class RetryBanner(_Banner):
         self.setAccessibleName("Stream not opened")
         self.text.say("This stream is not tried again by itself: cameras lock an address out after a few failures.")
         self._state = state
-        self.retry.clicked.connect(self._retry)
+        self.retry.clicked.connect(lambda: state.model.retry_source())
         state.changed.connect(self._follow)
 
-    def _retry(self) -> None:
-        if (source := self._state.pipeline.source) is not None:
-            source.retry()
-
     def _follow(self) -> None:
-        source = self._state.pipeline.source
+        source = self._state.snapshot.source
         self.setVisible(source is not None and source.gave_up)
 
 
@@ -85,15 +107,15 @@ class DummyBanner(_Banner):
         super().__init__("warning", self.undo)
         self.setAccessibleName("Dummy in place")
         self._state = state
-        self.undo.clicked.connect(lambda: state.change(dummies=()))
+        self.undo.clicked.connect(lambda: state.model.change(dummies=()))
         state.measured.connect(self._refresh)
 
     def _refresh(self) -> None:
         state = self._state
-        dummies = state.loaded.setup.dummies if state.loaded else ()
+        dummies = state.snapshot.network.setup.dummies if state.snapshot.network else ()
         self.setVisible(bool(dummies))
-        if dummies and state.profile:
+        if dummies and state.snapshot.profile:
             names = ", ".join(dummies[:3]) + (f" and {len(dummies) - 3} more" if dummies[3:] else "")
-            whole = f" instead of {milliseconds(before)}" if (before := state.whole_ms()) else ""
-            taken = milliseconds(state.profile.total_ms)
+            whole = f" instead of {milliseconds(before)}" if (before := state.snapshot.baseline_ms) else ""
+            taken = milliseconds(state.snapshot.profile.total_ms)
             self.text.say(f"Without {names}, a frame takes {taken}{whole}. Predictions are meaningless.")

@@ -4,7 +4,7 @@ from functools import partial
 
 from PySide6.QtWidgets import QMenu, QWidget
 
-from app.sources.cameras import Camera, CameraDevice, Size, cameras
+from app.sources.cameras import CameraDevice, Size, cameras
 from app.ui.parts import TIMES, menu_text
 from app.ui.state import State
 
@@ -19,14 +19,14 @@ class CameraMenu(QMenu):
 
     def fill(self) -> None:
         self.clear()
-        present, running = cameras(), self._running()
-        current = running.device if running else None
+        present, source = cameras(), self._state.snapshot.source
+        current = next((camera for camera in present if source and camera.identity == source.camera), None)
         names = [camera.name for camera in present]
         for camera in present:
             text = camera.name if names.count(camera.name) == 1 else f"{camera.name} (camera {camera.index})"
             action = self.addAction(menu_text(text))
             action.setCheckable(True)
-            action.setChecked(current is not None and current.identity == camera.identity)
+            action.setChecked(camera is current)
             action.triggered.connect(partial(self._start, camera))
         if not present:
             self.addAction("No camera found").setEnabled(False)
@@ -39,14 +39,8 @@ class CameraMenu(QMenu):
             action.setChecked(size == sized.nearest(self._state.settings.camera_size))
             action.triggered.connect(partial(self._resize, size))
 
-    def _running(self) -> Camera | None:
-        source = self._state.pipeline.source
-        return source if isinstance(source, Camera) else None
-
     def _start(self, camera: CameraDevice, checked: bool = False) -> None:
-        self._state.start_camera(camera)
+        self._state.model.start_camera(camera)
 
     def _resize(self, size: Size, checked: bool = False) -> None:
-        self._state.settings.resolution = f"{size[0]}x{size[1]}"
-        if running := self._running():
-            self._state.start_camera(running.wanted)
+        self._state.model.set_camera_size(size)

@@ -10,18 +10,17 @@ from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtGui import QAction, QEnterEvent, QWheelEvent
 from PySide6.QtWidgets import QComboBox, QListView
 
-from app.setup import Setup, title_of
+from app.model.setup import Setup, title_of
+from app.model.snapshot import Change
 from app.ui.parts import describe, tip
 from app.ui.state import State
 from engine.backends.base import Device
 from engine.errors import TargetError
 from engine.networks import BUILT_IN
-from engine.targets import TARGETS
-from engine.text import printable
+from engine.targets import LISTED, TARGETS
+from engine.text import counted, printable
 
-TARGET_TITLES = {"cpu": "CPU", "cl": "OpenCL", "gles": "OpenGL ES", "reference": "NumPy reference"}
-
-Place = tuple[str, str | int | None]
+DeviceChoice = tuple[str, str | int | None]
 """A target and a device."""
 Entry = tuple[str, Any, str]
 """What is shown, what it stands for, and a tooltip."""
@@ -85,33 +84,36 @@ class SetupChoosers(QObject):
         self.fast_math = QAction("Fast math", self, checkable=True)
         self.fast_math.setToolTip("16-bit arithmetic: faster, and very nearly the same answers")
         self.fast_math.triggered.connect(lambda: self._choose(fast_math=self.fast_math.isChecked()))
-        self.target.approached.connect(state.look_for_devices)
-        for found in (state.devices_found, state.downloads_found):
-            found.connect(lambda: self.show(self.setup))
+        self.target.approached.connect(state.model.look_for_devices)
+        state.changed.connect(self._follow)
 
     def show(self, setup: Setup) -> None:
         self.setup = setup
         own = dict.fromkeys([*self._state.settings.networks, setup.network])
-        networks = [_built_in(name, name in self._state.missing) for name in BUILT_IN]
+        networks = [_built_in(name, name in self._state.snapshot.missing) for name in BUILT_IN]
         networks += [(title_of(name), name, name) for name in own if name not in BUILT_IN]
         self.network.offer(networks, setup.network)
         self.target.offer(*self._targets(setup))
         counts = sorted({*range(1, (os.cpu_count() or 1) + 1), setup.threads or 1})
-        threads = [(f"{count} thread{'s' * (count > 1)}", count, "") for count in counts]
+        threads = [(counted(count, "thread"), count, "") for count in counts]
         self.threads.offer([("All cores", None, ""), *threads], setup.threads)
-        self.threads.setEnabled(setup.target in ("cpu", "neon"))
+        self.threads.setEnabled(TARGETS[setup.target].threaded)
         self.fast_math.setChecked(setup.fast_math)
 
-    def _targets(self, setup: Setup) -> tuple[list[Entry], Place]:
+    def _follow(self, change: Change) -> None:
+        if Change.CHOICES in change:
+            self.show(self.setup)
+
+    def _targets(self, setup: Setup) -> tuple[list[Entry], DeviceChoice]:
         """Every device once they are known; until then each target, on the device that the engine prefers."""
-        loaded, target = self._state.loaded, setup.target.replace("neon", "cpu")
+        loaded, target = self._state.snapshot.network, TARGETS[setup.target].alias_of or setup.target
         runs = loaded and (loaded.setup.target, loaded.setup.device) == (setup.target, setup.device)
-        running = loaded.outline.device if loaded and runs else ""
+        running = loaded.info.device if loaded and runs else ""
         entries: list[Entry] = [
             (_title(d.target, _unusable(d) if d.problem else d.name), (d.target, d.index), d.problem or d.name)
-            for d in self._state.devices
-        ] or [(_title(other, ""), (other, None), "") for other in ("cpu", "cl", "gles") if other != target]
-        for device in self._state.devices:
+            for d in self._state.snapshot.devices
+        ] or [(_title(other, ""), (other, None), "") for other in LISTED if other != target]
+        for device in self._state.snapshot.devices:
             named = _title(target, device.name) == _title(target, running)
             if device.target == target and (str(setup.device or 0) == str(device.index) or (named and _is_name(setup))):
                 return entries, (target, device.index)
@@ -122,15 +124,17 @@ class SetupChoosers(QObject):
         self.chosen.emit(replace(self.setup, **changes))
 
     def _choose_network(self, name: str) -> None:
-        self.chosen.emit(self._state.with_network(self.setup, name))
+        self.chosen.emit(self._state.model.with_network(self.setup, name))
 
-    def _choose_device(self, place: Place) -> None:
+    def _choose_device(self, place: DeviceChoice) -> None:
         target, device = place
-        if problem := next((d.problem for d in self._state.devices if (d.target, d.index) == place), None):
-            self._state.pipeline.fail(TargetError(problem))
+        if problem := next((d.problem for d in self._state.snapshot.devices if (d.target, d.index) == place), None):
+            self._state.model.fail(TargetError(problem))
             self.show(self.setup)
         elif place != self._targets(self.setup)[1]:
-            self._choose(target=target, device=device or None, threads=self.setup.threads if target == "cpu" else None)
+            self._choose(
+                target=target, device=device or None, threads=self.setup.threads if TARGETS[target].threaded else None
+            )
 
 
 def _built_in(name: str, missing: bool) -> Entry:
@@ -149,5 +153,5 @@ def _is_name(setup: Setup) -> bool:
 
 def _title(target: str, device: str) -> str:
     """Without what follows the device's own name, such as the threads, which have their own chooser."""
-    name = "" if target == "reference" else re.split(r", (?![^(]*\))", device)[0]
-    return f"{TARGET_TITLES[target]} · {name}" if name else TARGET_TITLES[target]
+    title, name = TARGETS[target].title, re.split(r", (?![^(]*\))", device)[0]
+    return title if name in ("", title) else f"{title} · {name}"

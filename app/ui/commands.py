@@ -3,25 +3,22 @@
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
-from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QObject, Qt
+from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QApplication, QMenu, QMessageBox
+from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QMessageBox
 
-from app.pipeline import Change
-from app.sources.cameras import Camera
-from app.sources.pictures import Pictures
-from app.sources.video import Video
+from app.model.snapshot import Change
 from app.ui import exporting, networks, opening
 from app.ui.camera_menu import CameraMenu
 from app.ui.icons import icon
 from app.ui.parts import menu_text, present
+from app.ui.state import State
 from app.ui.theme import THEMES
+from app.ui.view import PictureView
+from app.ui.workspace import PANELS, Workspace
 from engine.networks import BUILT_IN
-
-if TYPE_CHECKING:
-    from app.ui.window import Window
+from engine.targets import TARGETS
 
 Key = QKeySequence.StandardKey
 _GESTURES = """Click a class, or press 1 to 5: its heat map
@@ -36,9 +33,17 @@ Space: freeze. N: next network. F11: presenter view"""
 
 
 class Commands(QObject):
-    def __init__(self, window: "Window") -> None:
+    theme_chosen = Signal(str)
+
+    def __init__(self, state: State, window: QMainWindow, view: PictureView, workspace: Workspace) -> None:
         super().__init__(window)
-        self._window, self._state = window, window.state
+        self._state, self._model, self._window, self._view, self._workspace = (
+            state,
+            state.model,
+            window,
+            view,
+            workspace,
+        )
         self._paused: bool | None = None
         self._file_menu(window.menuBar().addMenu("&File"))
         self._source_menu(window.menuBar().addMenu("&Source"))
@@ -52,6 +57,7 @@ class Commands(QObject):
         self.about = self._add(menu, "&About NodeLens", self._about)
         self._state.changed.connect(self._follow)
         self._state.selected.connect(self._enable)
+        workspace.presenting_changed.connect(self.presenter.setChecked)
 
     def paint_icons(self) -> None:
         for action, name in ((self.open, "open"), (self.back, "back"), (self.forward, "forward")):
@@ -84,7 +90,7 @@ class Commands(QObject):
         self.open_stream = add(menu, "Open &stream…", lambda: present(opening.StreamDialog(state, window)), "Ctrl+U")
         self.recent = menu.addMenu("Open &recent")
         self.recent.aboutToShow.connect(self._fill_recent)
-        self.samples = add(menu, "Sample p&hotos", partial(state.open, ()))
+        self.samples = add(menu, "Sample p&hotos", partial(state.model.open, ()))
         self.paste = add(menu, "&Paste", self._paste, Key.Paste)
         menu.addSeparator()
         self.export_picture = add(menu, "Export p&icture…", partial(exporting.export_picture, state, window), "Ctrl+S")
@@ -98,17 +104,17 @@ class Commands(QObject):
         self.quit = add(menu, "&Quit", window.close, "Ctrl+Q", Key.Close)
 
     def _source_menu(self, menu: QMenu) -> None:
-        add, view = self._add, self._window.view
-        self.camera = add(menu, "Start camera", self._toggle_camera, "Ctrl+K")
+        add, view = self._add, self._view
+        self.camera = add(menu, "Start camera", self._model.toggle_camera, "Ctrl+K")
         self.cameras = CameraMenu(self._state, self._window)
         menu.addMenu(self.cameras)
         self.mirror = add(
             menu, "&Mirror the view", lambda: view.set_mirrored(not view.mirrored), "Ctrl+M", checked=False
         )
         menu.addSeparator()
-        self.freeze = add(menu, "&Freeze", self._toggle_freeze, "Space", checked=False)
-        self.back = add(menu, "&Previous picture or frame", partial(self._step, -1), "Left")
-        self.forward = add(menu, "&Next picture or frame", partial(self._step, 1), "Right")
+        self.freeze = add(menu, "&Freeze", self._model.pause, "Space", checked=False)
+        self.back = add(menu, "&Previous picture or frame", partial(self._model.step, -1), "Left")
+        self.forward = add(menu, "&Next picture or frame", partial(self._model.step, 1), "Right")
 
     def _network_menu(self, menu: QMenu) -> None:
         add, state, window = self._add, self._state, self._window
@@ -116,37 +122,35 @@ class Commands(QObject):
         self.open_labels = add(menu, "Open &labels…", partial(networks.open_labels, state, window))
         self.own_labels = add(menu, "Use its o&wn labels", partial(networks.forget_labels, state))
         self.preprocessing = add(
-            menu, "Choose &preprocessing…", lambda: networks.ask_preprocessing(state, window, state.pipeline.wanted)
+            menu, "Choose &preprocessing…", lambda: networks.ask_preprocessing(state, window, state.snapshot.wanted)
         )
         self.input_size = add(
-            menu, "Choose input &size…", lambda: networks.ask_size(state, window, state.pipeline.wanted)
+            menu, "Choose input &size…", lambda: networks.ask_size(state, window, state.snapshot.wanted)
         )
         self.activation = add(
-            menu, "Choose how s&cores are read…", lambda: networks.ask_activation(state, window, state.pipeline.wanted)
+            menu, "Choose how s&cores are read…", lambda: networks.ask_activation(state, window, state.snapshot.wanted)
         )
         self.download = add(menu, "&Download all for offline use", partial(networks.download_all, state))
         menu.addSeparator()
-        self.next_network = add(menu, "&Next network", partial(state.next_network, 1), "N")
-        self.previous_network = add(menu, "Pre&vious network", partial(state.next_network, -1), "Shift+N")
+        self.next_network = add(menu, "&Next network", partial(state.model.next_network, 1), "N")
+        self.previous_network = add(menu, "Pre&vious network", partial(state.model.next_network, -1), "Shift+N")
         menu.addSeparator()
-        self.inspect = add(menu, "Show &feature maps", partial(window.show_panel, "Tensors"))
-        self.dummy = add(menu, "&Replace with Dummy", state.replace_with_dummy, "Ctrl+D")
-        self.undo = add(menu, "&Undo Dummies", lambda: state.change(dummies=()), Key.Undo)
+        self.inspect = add(menu, "Show &feature maps", partial(self._workspace.show_panel, "Tensors"))
+        self.dummy = add(menu, "&Replace with Dummy", state.model.replace_with_dummy, "Ctrl+D")
+        self.undo = add(menu, "&Undo Dummies", lambda: state.model.change(dummies=()), Key.Undo)
         menu.addSeparator()
-        self.tune = add(
-            menu, "&Tune kernels for this device", lambda: state.pipeline.load(state.pipeline.wanted, tune=True)
-        )
+        self.tune = add(menu, "&Tune kernels for this device", state.model.tune)
 
     def _view_menu(self, menu: QMenu) -> None:
-        add, settings, window = self._add, self._state.settings, self._window
-        self.presenter = add(menu, "&Presenter view", window.toggle_presenter, "F11", checked=False)
-        self.zoom_in = add(menu, "Zoom &in", partial(window.view.zoom_by, 1.4), "Ctrl++", "Ctrl+=")
-        self.zoom_out = add(menu, "Zoom &out", partial(window.view.zoom_by, 1 / 1.4), "Ctrl+-")
-        self.fit = add(menu, "&Fit", window.view.fit, "Ctrl+0")
+        add, settings = self._add, self._state.settings
+        self.presenter = add(menu, "&Presenter view", self._workspace.toggle_presenter, "F11", checked=False)
+        self.zoom_in = add(menu, "Zoom &in", partial(self._view.zoom_by, 1.4), "Ctrl++", "Ctrl+=")
+        self.zoom_out = add(menu, "Zoom &out", partial(self._view.zoom_by, 1 / 1.4), "Ctrl+-")
+        self.fit = add(menu, "&Fit", self._view.fit, "Ctrl+0")
         menu.addSeparator()
         heat = menu.addMenu("&Heat map")
         places = enumerate(("First", "Second", "Third", "Fourth", "Fifth"))
-        self.heat = [add(heat, f"{n} class", partial(window.view.toggle_heat, i), str(i + 1)) for i, n in places]
+        self.heat = [add(heat, f"{n} class", partial(self._view.toggle_heat, i), str(i + 1)) for i, n in places]
         self.clear = add(menu, "&Clear heat map, region or selection", self._escape, "Esc")
         self.crop = add(menu, "Show the c&rop", partial(self._flip, "show_crop"), checked=settings.show_crop)
         self.strip = add(
@@ -154,50 +158,50 @@ class Commands(QObject):
         )
         themes, group = menu.addMenu("&Theme"), QActionGroup(self)
         self.themes = {
-            name: group.addAction(add(themes, text, partial(window.set_theme, name), checked=name == settings.theme))
+            name: group.addAction(
+                add(themes, text, partial(self.theme_chosen.emit, name), checked=name == settings.theme)
+            )
             for name, text in THEMES.items()
         }
         menu.addSeparator()
-        self.search = add(menu, "Search &nodes", window.search_nodes, "Ctrl+F")
+        self.search = add(menu, "Search &nodes", partial(self._workspace.show_panel, "Nodes"), "Ctrl+F")
         self.panels = {
-            name: add(menu, f"{name} panel", partial(window.show_panel, name), f"Ctrl+{place}")
-            for place, name in enumerate(window.PANELS, 1)
+            name: add(menu, f"{name} panel", partial(self._workspace.show_panel, name), f"Ctrl+{place}")
+            for place, name in enumerate(PANELS, 1)
         }
-        self.hide_panels = add(menu, "Hi&de or show the panels", window.toggle_panels, "F9")
+        self.hide_panels = add(menu, "Hi&de or show the panels", self._workspace.toggle_panels, "F9")
         movable = partial(self._flip, "movable_panels")
         self.movable = add(menu, "&Movable panels", movable, checked=settings.movable_panels)
 
     def _follow(self, change: Change) -> None:
-        result = self._state.pipeline.result
-        if change & (Change.SOURCE | Change.NETWORK | Change.PROFILE) or self.export_picture.isEnabled() != bool(
-            result
-        ):
+        has_result = self._state.snapshot.result is not None
+        if change & (Change.SOURCE | Change.NETWORK | Change.PROFILE) or self.export_picture.isEnabled() != has_result:
             self._enable()
 
     def _enable(self) -> None:
-        state, pipeline = self._state, self._state.pipeline
-        source, loaded = pipeline.source, state.loaded
-        self.export_picture.setEnabled(pipeline.result is not None)
-        self.export_predictions.setEnabled(bool(loaded and isinstance(source, Pictures) and source.paths))
+        now = self._state.snapshot
+        source, wanted, kind = now.source, now.wanted, now.source.kind if now.source else None
+        self.export_picture.setEnabled(now.result is not None)
+        self.export_predictions.setEnabled(bool(now.network and source and source.pictures))
         for action in (self.export_profile, self.export_trace):
-            action.setEnabled(state.profile is not None)
+            action.setEnabled(now.profile is not None)
         for action in (self.back, self.forward):
-            action.setEnabled(isinstance(source, Pictures | Video))
-        self.camera.setText("Stop camera" if isinstance(source, Camera) else "Start camera")
+            action.setEnabled(kind in ("pictures", "video"))
+        self.camera.setText("Stop camera" if kind == "camera" else "Start camera")
         self.camera.setToolTip(f"{self.camera.text()}. No frame is stored unless you export it.")
-        self.mirror.setChecked(self._window.view.mirrored)
+        self.mirror.setChecked(self._view.mirrored)
         self.freeze.setEnabled(bool(source and source.moves))
         self.freeze.setChecked(paused := bool(source and source.paused))
         if paused != self._paused:
             self._paused = paused
             self.paint_icons()
-        self.dummy.setEnabled(bool(state.replaceable()))
-        self.undo.setEnabled(bool(pipeline.wanted.dummies))
-        self.own_labels.setEnabled("labels" in pipeline.wanted.preparation)
-        self.preprocessing.setEnabled(own := pipeline.wanted.network not in BUILT_IN)
+        self.dummy.setEnabled(bool(now.replaceable()))
+        self.undo.setEnabled(bool(wanted.dummies))
+        self.own_labels.setEnabled("labels" in wanted.preparation)
+        self.preprocessing.setEnabled(own := wanted.network not in BUILT_IN)
         self.activation.setEnabled(own)
-        self.input_size.setEnabled(own and "input_size" in pipeline.wanted.preparation)
-        self.tune.setEnabled(pipeline.wanted.target in ("cl", "gles"))
+        self.input_size.setEnabled(own and "input_size" in wanted.preparation)
+        self.tune.setEnabled(TARGETS[wanted.target].tunable)
 
     def _fill_recent(self) -> None:
         self.recent.clear()
@@ -210,7 +214,7 @@ class Commands(QObject):
         clear.triggered.connect(self._forget)
 
     def _reopen(self, name: str, checked: bool = False) -> None:
-        self._state.open([name])
+        self._state.model.open([name])
 
     def _forget(self) -> None:
         self._state.settings.recent = []
@@ -220,37 +224,24 @@ class Commands(QObject):
         if (data := QApplication.clipboard().mimeData()) is not None:
             opening.receive(self._state, data)
 
-    def _toggle_camera(self) -> None:
-        (self._state.stop_camera if isinstance(self._state.pipeline.source, Camera) else self._state.start_camera)()
-
-    def _toggle_freeze(self) -> None:
-        if (source := self._state.pipeline.source) is not None:
-            source.pause(not source.paused)
-
-    def _step(self, by: int) -> None:
-        source = self._state.pipeline.source
-        if isinstance(source, Pictures):
-            source.show(source.index + by)
-        elif isinstance(source, Video):
-            source.step(by)
-
     def _flip(self, name: str) -> None:
         settings = self._state.settings
         setattr(settings, name, not getattr(settings, name))
         settings.save()
-        self._window.obey_settings()
+        self._workspace.update_title_bars()
+        self._view.update()
 
     def _escape(self) -> None:
-        request = self._state.pipeline.request
+        request = self._state.snapshot.request
         if request.heat is not None:
-            self._state.ask(heat=None)
+            self._state.model.ask(heat=None)
         elif request.region is not None:
-            self._state.ask(region=None)
-        elif self._window.presenting:
-            self._window.toggle_presenter()
+            self._state.model.ask(region=None)
+        elif self._workspace.presenting:
+            self._workspace.toggle_presenter()
         else:
             self._state.select(None)
-            self._window.view.setFocus()
+            self._view.setFocus()
 
     def _about(self) -> None:
         self._tell(

@@ -6,14 +6,13 @@ from pathlib import Path
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from app import exports
-from app.analyst import Analyst
-from app.child import ChildEnded
 from app.exports.picture import write_picture
 from app.exports.tables import Record
-from app.sources.pictures import Pictures
-from app.tasks import Task
+from app.model import jobs
+from app.model.tasks import Task
 from app.ui.parts import choose_files, present
 from app.ui.state import State
+from engine.accessors.outputs import Prediction
 from engine.errors import EngineError
 
 Writer = Callable[[Task, str, list[str]], None]
@@ -23,39 +22,36 @@ _TABLES = {"CSV (*.csv)": "csv", "JSON (*.json)": "json"}
 
 
 def export_picture(state: State, parent: QWidget) -> None:
-    if (result := state.pipeline.result) is None:
+    if (result := state.snapshot.result) is None:
         return
-    answer, outline, settings = result.answer, result.loaded.outline, state.settings
+    answer, info, settings = result.answer, result.network.info, state.settings
     crop = answer.crop if settings.show_crop or answer.heat is not None else None
-    profile = state.profile if settings.show_strip else None
+    profile = state.snapshot.profile if settings.show_strip else None
+
+    index = result.request.heat
+    heat_class = None if index is None else Prediction(index, info.labels[index], float(answer.probabilities[index]))
 
     def write(task: Task, path: str, inputs: list[str]) -> None:
         write_picture(
-            path, result.frame.pixels, answer.top, caption=outline.name, crop=crop, profile=profile, heat=answer.heat,
-            meaningless=outline.meaningless, inputs=inputs,
+            path, result.frame.pixels, answer.top, title=info.name, crop=crop, profile=profile, heat=answer.heat,
+            heat_class=heat_class, meaningless=info.meaningless, inputs=inputs,
         )  # fmt: skip
 
-    stem = "frame" if result.steadied or "/" in result.frame.name else Path(result.frame.name).stem
+    stem = "frame" if result.smoothed or "/" in result.frame.name else Path(result.frame.name).stem
     _ask(state, parent, "Export picture", f"{stem}-annotated", {"PNG (*.png)": "png", "JPEG (*.jpg)": "jpg"}, write)
 
 
 def export_predictions(state: State, parent: QWidget) -> None:
-    source, loaded = state.pipeline.source, state.loaded
-    if not isinstance(source, Pictures) or loaded is None:
+    source, loaded = state.snapshot.source, state.snapshot.network
+    if source is None or not source.pictures or loaded is None:
         return
 
     def records(task: Task) -> Iterator[Record]:
-        outline = task.child().call(Analyst.load, loaded.setup)
-        for done, path in enumerate(source.paths):
-            task.report(f"Classifying {done + 1:,} of {len(source.paths):,}", done, len(source.paths))
-            try:
-                top = task.child().call(Analyst.glance, str(path))
-                about = outline.meaningless, outline.activation
-                yield exports.prediction_record(path, outline.name, outline.device, top, *about)
-            except ChildEnded:
-                raise
-            except EngineError as error:
-                yield exports.error_record(path, error)
+        for path, info, top in jobs.classify_files(loaded.setup, source.pictures, task):
+            if isinstance(top, EngineError):
+                yield exports.error_record(path, top)
+            else:
+                yield exports.prediction_record(path, info.name, info.device, top, info.meaningless, info.activation)
 
     def write(task: Task, path: str, inputs: list[str]) -> None:
         exports.write_predictions(path, records(task), inputs)
@@ -64,12 +60,12 @@ def export_predictions(state: State, parent: QWidget) -> None:
 
 
 def export_profile(state: State, parent: QWidget, *, trace: bool = False) -> None:
-    profile, loaded = state.profile, state.loaded
+    profile, loaded = state.snapshot.profile, state.snapshot.network
     if profile is None or loaded is None:
         return
 
     def write(task: Task, path: str, inputs: list[str]) -> None:
-        exports.write_profile(path, profile, loaded.outline.name, loaded.outline.device, inputs, trace=trace)
+        exports.write_profile(path, profile, loaded.info.name, loaded.info.device, inputs, trace=trace)
 
     formats = {"Chrome trace (*.json)": "trace.json"} if trace else _TABLES
     _ask(state, parent, "Export trace" if trace else "Export profile", "profile", formats, write)
@@ -78,7 +74,7 @@ def export_profile(state: State, parent: QWidget, *, trace: bool = False) -> Non
 def _ask(state: State, parent: QWidget, title: str, stem: str, formats: dict[str, str], write: Writer) -> None:
     def chosen(names: list[str]) -> None:
         path, inputs = names[0], state.inputs()
-        state.run("Exporting", lambda task: write(task, path, inputs), lambda _: state.said.emit(f"Saved {path}"))
+        state.model.run("Exporting", lambda task: write(task, path, inputs), lambda _: state.said.emit(f"Saved {path}"))
 
     dialog = choose_files(parent, title, QFileDialog.FileMode.AnyFile, list(formats), chosen)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)

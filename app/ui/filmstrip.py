@@ -1,14 +1,14 @@
 """The pictures of a folder, each with its top label."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, QModelIndex, QRectF, QSize, Qt
 from PySide6.QtGui import QHelpEvent, QPainter, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QToolTip
 
-from app import colours
-from app.pipeline import Change
-from app.sources.pictures import Pictures
+from app.model.snapshot import Change
+from app.overlay import colours
 from app.ui.parts import CENTRE, fitted, image_of, rounded, sized, tip, write
 from app.ui.state import State
 from app.ui.theme import Role, colour
@@ -21,7 +21,7 @@ class Filmstrip(Tiles):
     def __init__(self, state: State) -> None:
         super().__init__("Pictures", _TILE)
         self._state = state
-        self.paths: list[Path] = []
+        self.paths: Sequence[Path] = ()
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFixedHeight(_TILE.height() + 17)
         self.setViewportMargins(6, 6, 6, 0)
@@ -31,16 +31,16 @@ class Filmstrip(Tiles):
         state.changed.connect(self._follow)
 
     def paint_tile(self, painter: QPainter, box: QRectF, place: int) -> None:
-        glance, frame = self._state.album.glance(self.paths[place]), box.adjusted(0, 0, 0, -17)
+        thumbnail, frame = self._state.snapshot.thumbnail(self.paths[place]), box.adjusted(0, 0, 0, -17)
         painter.setRenderHints(QPainter.RenderHint.SmoothPixmapTransform | QPainter.RenderHint.Antialiasing)
         painter.setFont(sized(self.font(), 11))
-        if glance is not None and glance.thumbnail is not None:
-            height, width = glance.thumbnail.shape[:2]
-            painter.drawImage(fitted(width, height, frame), image_of(glance.thumbnail))
+        if thumbnail is not None and thumbnail.pixels is not None:
+            height, width = thumbnail.pixels.shape[:2]
+            painter.drawImage(fitted(width, height, frame), image_of(thumbnail.pixels))
         else:
             rounded(painter, frame, colour(Role.AlternateBase), 4)
-            write(painter, frame, "Unreadable" if glance else "", colours.WARNING, CENTRE)
-        label = glance.label.split(", ")[0] if glance else ""
+            write(painter, frame, "Unreadable" if thumbnail else "", colours.WARNING, CENTRE)
+        label = thumbnail.label.split(", ")[0] if thumbnail else ""
         line = QRectF(box.left(), frame.bottom() + 2, box.width(), 16)
         write(
             painter, line, label or self.paths[place].name, colour(Role.Text if label else Role.PlaceholderText), CENTRE
@@ -48,8 +48,10 @@ class Filmstrip(Tiles):
 
     def viewportEvent(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent) and (index := self.indexAt(event.pos())).isValid():
-            glance = self._state.album.glance(path := self.paths[index.row()])
-            QToolTip.showText(event.globalPos(), tip(f"{path.name}\n{glance.error or glance.label if glance else ''}"))
+            thumbnail = self._state.snapshot.thumbnail(path := self.paths[index.row()])
+            QToolTip.showText(
+                event.globalPos(), tip(f"{path.name}\n{thumbnail.error or thumbnail.label if thumbnail else ''}")
+            )
             return True
         return super().viewportEvent(event)
 
@@ -62,23 +64,25 @@ class Filmstrip(Tiles):
         self._want()
 
     def _follow(self, change: Change) -> None:
-        source = self._state.pipeline.source
+        source = self._state.snapshot.source
         if Change.SOURCE in change:
-            paths = source.paths if isinstance(source, Pictures) else []
+            paths = source.pictures if source else ()
             if paths is not self.paths:
                 self.paths = paths
-                self.names.setStringList(source.names if paths and isinstance(source, Pictures) else [])
-            if paths and isinstance(source, Pictures):
+                self.names.setStringList([path.name for path in paths])
+            if paths and source:
                 self.setCurrentIndex(self.names.index(source.index))
-        if self.paths and change & (Change.SOURCE | Change.PROFILE | Change.ALBUM | Change.NETWORK):
+        if self.paths and change & (Change.SOURCE | Change.THUMBNAILS | Change.NETWORK):
             self._want()
             self.viewport().update()
 
     def _go(self, index: QModelIndex) -> None:
-        source = self._state.pipeline.source
-        if isinstance(source, Pictures) and index.isValid() and index.row() != source.index:
-            source.show(index.row())
+        source = self._state.snapshot.source
+        if source and index.isValid() and index.row() != source.index:
+            self._state.model.show_picture(index.row())
 
     def _want(self) -> None:
         first = self.horizontalScrollBar().value() // _TILE.width()
-        self._state.album.want(self.paths[first : first + self.width() // _TILE.width() + 3] if self.paths[1:2] else ())
+        self._state.model.want_thumbnails(
+            self.paths[first : first + self.width() // _TILE.width() + 3] if self.paths[1:2] else ()
+        )

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from app.exports import check_destination
-from app.pipeline import Pipeline
-from app.settings import Settings, settings_file
-from app.setup import Setup
+from app.model.settings import Settings, settings_file
+from app.model.setup import Setup
+from app.model.window_model import WindowModel
 from engine.errors import EngineError
 from engine.text import printable
 
@@ -38,31 +38,29 @@ def open_window(
     start = settings.answered(setup or settings.last_setup())
     if report is not None:
         check_destination(report, (), [*sources, *start.inputs])
-    # A busy worker keeps the GIL this long from a paint, which asks for it many times.
+    # A paint takes the GIL many times, and each time may wait this long for a busy thread.
     sys.setswitchinterval(0.001)
     # Qt would swallow a KeyboardInterrupt that arose in one of its calls, so from here on a signal is only noted.
     caught: list[int] = []
     handlers = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in (signal.SIGINT, signal.SIGTERM)}
-    pipeline = Pipeline()
+    model = WindowModel(settings, start)  # The engine's process starts while Qt does.
     try:
-        pipeline.load(start)  # The engine's process starts while Qt does.
-        _start_qt(pipeline)
+        _start_qt(model)
         from app.ui.application import run
         from app.ui.report import Recorder
         from app.ui.state import State
         from app.ui.window import Window
 
-        state = State(pipeline, settings, start)
-        window = Window(state)
+        window = Window(State(model))
         if camera is None:
-            state.open(sources)
+            model.open(sources)
         else:
-            state.start_camera(camera)
+            model.start_camera(camera)
         gc.freeze()  # A full collection would otherwise walk all of Qt's bindings between two frames.
         recorder = Recorder(window, quit_after, report) if timed else None
         run(window, caught)
     finally:
-        ended = pipeline.close()
+        ended = model.close()
         for number, handler in handlers.items():
             signal.signal(number, handler)
     status = 128 + caught[0] if caught else recorder.status if recorder else 0
@@ -71,7 +69,7 @@ def open_window(
     return status
 
 
-def _start_qt(pipeline: Pipeline) -> None:
+def _start_qt(model: WindowModel) -> None:
     try:
         from PySide6.QtCore import QtMsgType, qInstallMessageHandler
         from PySide6.QtWidgets import QApplication
@@ -83,7 +81,7 @@ def _start_qt(pipeline: Pipeline) -> None:
         heard.append(text)
         if kind == QtMsgType.QtFatalMsg:  # Qt aborts as soon as this returns.
             print(f"nodelens: the window cannot open: {_cause(heard)}\n{_WITHOUT}", file=sys.stderr)
-            pipeline.close()
+            model.close()
             _leave(1)
 
     if QApplication.instance() is None:

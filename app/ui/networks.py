@@ -1,5 +1,7 @@
 """The user's own network: opening it, its labels, and the questions that its files leave open."""
 
+from functools import partial
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
     QButtonGroup,
@@ -14,16 +16,16 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from app.analyst import Analyst
-from app.messages import Previews
-from app.setup import Setup
-from app.tasks import Task
+from app.model import jobs
+from app.model.messages import Previews
+from app.model.setup import Setup
+from app.overlay.figures import percent
 from app.ui.choosers import Chooser
-from app.ui.parts import RIGHT, Text, choose_files, column, describe, percent, present, row
+from app.ui.parts import RIGHT, Text, choose_files, column, describe, present, row
 from app.ui.state import State
 from engine.errors import EngineError
 from engine.labels import class_names
-from engine.networks import ACTIVATIONS, BUILT_IN, PRESETS
+from engine.networks import ACTIVATIONS, PRESETS
 from engine.networks.preprocessing import sides
 
 _ABOUT = {
@@ -43,7 +45,7 @@ _LABEL_FILES = ["Labels (*.txt *.csv *.tsv *.json *.names)", "All files (*)"]
 
 def open_network(state: State, parent: QWidget) -> None:
     def chosen(names: list[str]) -> None:
-        state.use_network(names[0].removesuffix("config.json"))
+        state.model.use_network(names[0].removesuffix("config.json"))
 
     filters = ["ONNX files and timm checkpoints (*.onnx *.safetensors)", "All files (*)"]
     present(choose_files(parent, "Open network", QFileDialog.FileMode.ExistingFile, filters, chosen))
@@ -51,25 +53,21 @@ def open_network(state: State, parent: QWidget) -> None:
 
 def open_labels(state: State, parent: QWidget) -> None:
     def chosen(names: list[str]) -> None:
-        state.answer(state.pipeline.wanted.prepared(labels=names[0]))
+        state.model.use_answer(state.snapshot.wanted.prepared(labels=names[0]))
 
     present(choose_files(parent, "Open labels", QFileDialog.FileMode.ExistingFile, _LABEL_FILES, chosen))
 
 
 def forget_labels(state: State) -> None:
-    state.answer(state.pipeline.wanted.without("labels"))
+    state.model.use_answer(state.snapshot.wanted.without("labels"))
 
 
 def download_all(state: State) -> None:
-    def work(task: Task) -> None:
-        for name in BUILT_IN:
-            task.child().call(Analyst.download, name)
-
     def done(_: None) -> None:
-        state.look_for_downloads()
+        state.model.look_for_downloads()
         state.said.emit("All built-in networks now work offline.")
 
-    state.run("Downloading networks", work, done)
+    state.model.run("Downloading networks", jobs.download_all, done)
 
 
 def ask_size(state: State, parent: QWidget, setup: Setup) -> None:
@@ -95,7 +93,7 @@ class SizeDialog(QDialog):
         self.accepted.connect(self._answer)
 
     def _answer(self) -> None:
-        self._state.answer(self._setup.prepared(input_size="x".join(str(box.value()) for box in self.sides)))
+        self._state.model.use_answer(self._setup.prepared(input_size="x".join(str(box.value()) for box in self.sides)))
 
 
 def ask_activation(state: State, parent: QWidget, setup: Setup, why: str = "") -> None:
@@ -118,7 +116,7 @@ class ActivationDialog(QDialog):
         self.accepted.connect(self._answer)
 
     def _answer(self) -> None:
-        self._state.answer(self._setup.prepared(activation=list(ACTIVATIONS)[self.choices.checkedId()]))
+        self._state.model.use_answer(self._setup.prepared(activation=list(ACTIVATIONS)[self.choices.checkedId()]))
 
 
 def _buttons(dialog: QDialog) -> tuple[QDialogButtonBox, QPushButton]:
@@ -133,12 +131,10 @@ def _buttons(dialog: QDialog) -> tuple[QDialogButtonBox, QPushButton]:
 def ask_preprocessing(state: State, parent: QWidget, setup: Setup) -> None:
     """Tries each choice on the current picture first, while the present network goes on."""
     setup = setup.plain.without("mean", "std", "bgr")
-
-    def work(task: Task) -> Previews:
-        child = task.child()
-        return child.call(Analyst.preview, setup, state.pipeline.pixels())
-
-    state.run(f"Trying {setup.title}", work, lambda found: present(PreprocessingDialog(state, parent, setup, found)))
+    work = partial(jobs.preview, setup, lambda: state.model.snapshot().pixels)
+    state.model.run(
+        f"Trying {setup.title}", work, lambda found: present(PreprocessingDialog(state, parent, setup, found))
+    )
 
 
 class PreprocessingDialog(QDialog):
@@ -192,7 +188,7 @@ class PreprocessingDialog(QDialog):
         names, self._labels = self._previews.labels, labels
         numbers = names[0] == "0"
         imagenet = numbers and not labels and len(names) in (1000, 1001)
-        self.problem.say(f"Its {len(names)} classes may be ImageNet's: choose their names below." * imagenet)
+        self.problem.say(f"Its {len(names)} classes may be ImageNet's: choose their names below." if imagenet else "")
         try:
             names = class_names(labels, len(names)) if labels else names
         except EngineError as error:
@@ -209,4 +205,4 @@ class PreprocessingDialog(QDialog):
 
     def _answer(self) -> None:
         setup = self._setup.prepared(preprocess=list(PRESETS)[self.choices.checkedId()])
-        self._state.answer(setup.prepared(labels=self._labels) if self._labels else setup)
+        self._state.model.use_answer(setup.prepared(labels=self._labels) if self._labels else setup)

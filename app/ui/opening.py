@@ -11,7 +11,6 @@ from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFileDialog, QFormLayou
 
 from app.sources.address import is_address
 from app.sources.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES
-from app.sources.pictures import Pasted
 from app.ui.parts import Text, choose_files, present
 from app.ui.state import State
 from engine.errors import InputError
@@ -21,13 +20,13 @@ from engine.tensor import Array
 def open_files(state: State, parent: QWidget) -> None:
     patterns = " ".join(f"*{suffix} *{suffix.upper()}" for suffix in (*PICTURE_SUFFIXES, *VIDEO_SUFFIXES))
     filters = [f"Pictures and videos ({patterns})", "All files (*)"]
-    dialog = choose_files(parent, "Open", QFileDialog.FileMode.ExistingFiles, filters, state.open)
+    dialog = choose_files(parent, "Open", QFileDialog.FileMode.ExistingFiles, filters, state.model.open)
     dialog.setOption(QFileDialog.Option.HideNameFilterDetails)
     present(dialog)
 
 
 def open_folder(state: State, parent: QWidget) -> None:
-    present(choose_files(parent, "Open folder", QFileDialog.FileMode.Directory, [], state.open))
+    present(choose_files(parent, "Open folder", QFileDialog.FileMode.Directory, [], state.model.open))
 
 
 def receive(state: State, data: QMimeData) -> None:
@@ -35,18 +34,18 @@ def receive(state: State, data: QMimeData) -> None:
     urls = data.urls()
     names = [url.toLocalFile() for url in urls if url.isLocalFile()]
     if not names and data.hasImage() and not (image := QImage(data.imageData())).isNull():
-        state.show(Pasted(_pixels(image)))
+        state.model.paste(_pixels(image))
         return
     typed = [line.strip().strip('"') for line in data.text().splitlines()[:1000]]
     # Other text is never named in a message: a clipboard may well hold a password.
     names = names or [bytes(url.toEncoded().data()).decode() for url in urls]
     names = names or [line for line in typed if is_address(line) or os.path.exists(line)]  # noqa: PTH110
     if len(names) == 1 and _is_network(names[0]):
-        state.use_network(names[0])
+        state.model.use_network(names[0])
     elif names:
-        state.open(names)
+        state.model.open(names)
     else:
-        state.pipeline.fail(InputError("there is no picture, file or stream address to open in that"))
+        state.model.fail(InputError("there is no picture, file or stream address to open in that"))
 
 
 def _is_network(name: str) -> bool:
@@ -86,7 +85,7 @@ class StreamDialog(QDialog):
         self.address.textChanged.connect(self._tidy)
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
-        self.accepted.connect(lambda: state.open([self.url()]))
+        self.accepted.connect(lambda: state.model.open([self.url()]))
         self._tidy()
 
     def url(self) -> str:

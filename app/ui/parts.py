@@ -48,14 +48,6 @@ def sentence(text: str) -> str:
     return text[0].upper() + text[1:] if first in ("a", "cannot", "no", "open", "the", "there", "will") else text
 
 
-def milliseconds(ms: float) -> str:
-    return f"{ms:.{0 if ms >= 100 else 1 if ms >= 10 else 2 if ms >= 0.1 else 3}f} ms"
-
-
-def percent(score: float) -> str:
-    return f"{score:.1%}" if score == score else "?"
-
-
 def shape_text(shape: Shape) -> str:
     return TIMES.join(map(str, shape)) if shape and min(shape) > 0 else ""
 

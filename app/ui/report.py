@@ -2,37 +2,35 @@
 
 import json
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 from PySide6.QtCore import QObject, Qt, QTimer
 
-from app.analyst import Analyst
-from app.child import ChildEnded
 from app.exports import ExportError, profile_record
 from app.exports.destination import exporting
 from app.exports.tables import VERSION, Record, top_record
-from app.pipeline import Failure
+from app.model.process import WorkerEnded
+from app.model.snapshot import Failure
 from app.ui.window import Window
 from engine.text import printable
 
-_BEAT_MS = 10
+_TICK_MS = 10
 _FROZEN_S, _FROZEN_FRAMES = 1.5, 10
 """An engine that gives no answer for that long, and for that many of its frame times, counts as frozen."""
 
 
 class Recorder(QObject):
-    """A stall is the time between two beats of a timer, counted from the event loop's first turn."""
+    """A stall is the time between two ticks of a timer, counted from the event loop's first turn."""
 
     def __init__(self, window: Window, quit_after: float | None, path: Path | None) -> None:
         super().__init__(window)
         self.status = 0
         self._window, self._state = window, window.state
         self._quit_after, self._path = quit_after, path
-        self._beat: float | None = None
-        self._started = self._hopeful = perf_counter()
+        self._ticked_at: float | None = None
+        self._started = self._healthy_at = perf_counter()
         self._stall = 0.0
         self._failure: str | None = None
         self._fault: str | None = None
@@ -40,19 +38,18 @@ class Recorder(QObject):
         self._answer: tuple[object, float] = None, self._started
         self._state.failed.connect(self._hear)
         window.closing.connect(self._finish)
-        self._timer = QTimer(self, interval=_BEAT_MS, timerType=Qt.TimerType.PreciseTimer)
+        self._timer = QTimer(self, interval=_TICK_MS, timerType=Qt.TimerType.PreciseTimer)
         self._timer.timeout.connect(self._tick)
         self._timer.start()
 
     def record(self) -> Record:
-        state, meter = self._state, self._state.meter
-        loaded, result = state.pipeline.loaded, state.pipeline.result
-        profile = state.pipeline.profile(loaded)
+        now, meter = self._state.snapshot, self._state.meter
+        loaded, result, profile = now.network, now.result, now.profile
         seconds = perf_counter() - meter.first if meter.first else 0.0
         record = {
             "version": VERSION,
-            "network": loaded.outline.name if loaded else None,
-            "device": loaded.outline.device if loaded else None,
+            "network": loaded.info.name if loaded else None,
+            "device": loaded.info.device if loaded else None,
             "seconds": seconds,
             "first_prediction_s": meter.first - self._started if meter.first else None,
             "drawn_fps": meter.drawn / (seconds or 1),
@@ -63,7 +60,7 @@ class Recorder(QObject):
             "nodes": [],
         }
         if loaded and profile:
-            record |= profile_record(profile, loaded.outline.name, loaded.outline.device)
+            record |= profile_record(profile, loaded.info.name, loaded.info.device)
         if self._fault:
             record["error"] = self._fault
         elif result is None:
@@ -74,51 +71,43 @@ class Recorder(QObject):
         self._failure = str(failure.error)
 
     def _problem(self) -> str | None:
-        return self._failure or self._state.pipeline.problem
+        return self._failure or self._state.snapshot.problem
 
     def _tick(self) -> None:
         now, first = perf_counter(), self._state.meter.first
-        self._stall, self._beat = max(self._stall, now - (self._beat or now)), now
+        self._stall, self._ticked_at = max(self._stall, now - (self._ticked_at or now)), now
         if not self._problem():
-            self._hopeful = now
+            self._healthy_at = now
         if first is not None:
             self._fault = self._fault or self._trouble(now)
         # With a fault in place of a first prediction, the time counts from the fault, so that a script never hangs.
-        if self._quit_after is not None and now - (first or self._hopeful) > self._quit_after:
+        if self._quit_after is not None and now - (first or self._healthy_at) > self._quit_after:
             self._window.close()
 
     def _trouble(self, now: float) -> str | None:
-        pipeline = self._state.pipeline
-        source, result = pipeline.source, pipeline.result
-        if self._failure and pipeline.loaded is None:
+        current = self._state.model.snapshot()
+        source, result = current.source, current.result
+        if self._failure and current.network is None:
             return self._failure
-        if source is not None and source.moves and pipeline.problem:
-            return pipeline.problem
-        if result is not self._answer[0] or pipeline.idle:
+        if source is not None and source.moves and current.problem:
+            return current.problem
+        if result is not self._answer[0] or current.idle:
             self._answer = result, now
-        return self._frozen() if now - self._answer[1] > self._patience() else None
+        return self._frozen() if now - self._answer[1] > self._timeout() else None
 
-    def _patience(self) -> float:
-        profile = self._state.profile
+    def _timeout(self) -> float:
+        profile = self._state.snapshot.profile
         return max(_FROZEN_S, _FROZEN_FRAMES * profile.total_ms / 1e3 if profile else 0)
 
     def _frozen(self) -> str:
-        return f"the engine's process gave no answer for {self._patience():.1f} s"
+        return f"the engine's process gave no answer for {self._timeout():.1f} s"
 
     def _engine_fault(self) -> str | None:
         """On a still picture, or in the last moments, only asking shows whether the engine lives."""
-        if (loaded := self._state.pipeline.loaded) is None:
-            return None
-        pool = ThreadPoolExecutor(1, "ping")
         try:
-            pool.submit(loaded.child.call, Analyst.ping).result(self._patience())
-        except TimeoutError:
-            return self._frozen()
-        except ChildEnded as error:
+            return None if self._state.model.answers_within(self._timeout()) else self._frozen()
+        except WorkerEnded as error:
             return str(error)
-        finally:
-            pool.shutdown(wait=False)
-        return None
 
     def _finish(self) -> None:
         self._timer.stop()

@@ -2,9 +2,7 @@
 
 from PySide6.QtWidgets import QProgressBar, QStatusBar, QToolButton, QWidget
 
-from app.pipeline import Change
-from app.sources.live import Live
-from app.sources.pictures import Pictures
+from app.model.snapshot import Change
 from app.ui.parts import RIGHT, Text, describe, row, shape_text
 from app.ui.state import State
 from engine.networks import ACTIVATIONS
@@ -25,7 +23,7 @@ class Status(QStatusBar):
         self.cancel = QToolButton()
         self.cancel.setText("Cancel")
         self.cancel.setStyleSheet("padding: 0 6px; color: palette(link); font-weight: 600")
-        self.cancel.clicked.connect(self._cancel)
+        self.cancel.clicked.connect(lambda: state.model.cancel_task())
         self._work = QWidget()
         self._work.setLayout(row(self.task, self.progress, self.cancel))
         self.setSizeGripEnabled(False)
@@ -37,36 +35,31 @@ class Status(QStatusBar):
         state.changed.connect(self._follow)
         state.said.connect(lambda text: self.showMessage(printable(text), 6000))
 
-    def _cancel(self) -> None:
-        if task := self._state.current_task():
-            task.cancel()
-
     def _follow(self, change: Change) -> None:
         if change & (Change.SOURCE | Change.REQUEST):
             self.source.say(" · ".join(filter(None, self._about_source())))
         if change & (Change.NETWORK | Change.TASKS):
-            task, loaded = self._state.current_task(), self._state.loaded
+            task, loaded = self._state.snapshot.task, self._state.snapshot.network
             chosen = loaded.setup.preparation.get("preprocess") if loaded else None
-            reading = ACTIVATIONS.get(loaded.outline.activation or "") if loaded else None
-            parts = f"{chosen} preprocessing" if chosen else None, reading, loaded.outline.device if loaded else None
+            reading = ACTIVATIONS.get(loaded.info.activation or "") if loaded else None
+            parts = f"{chosen} preprocessing" if chosen else None, reading, loaded.info.device if loaded else None
             self.device.say(" · ".join(filter(None, parts)))
             self.device.setVisible(task is None)
             self._work.setVisible(task is not None)
-            text, done, total = task.progress if task else ("", 0, 1)
+            text, done, total = task or ("", 0, 1)
             self.task.say(f"{text} · {done / 1e6:.0f} of {total / 1e6:.0f} MB" if total > 10**6 else text)
             self.progress.setRange(0, 1000 if total else 0)
             self.progress.setValue(1000 * done // (total or 1))
 
     def _about_source(self) -> list[str]:
-        pipeline = self._state.pipeline
-        source, frame, request = pipeline.source, pipeline.frame, pipeline.request
+        now = self._state.snapshot
+        source, frame, request = now.source, now.frame, now.request
         if source is None or frame is None:
             return [source.name if source else ""]
-        many = isinstance(source, Pictures) and len(source.paths) > 1
         return [
             frame.name,
-            f"{source.index + 1:,} of {len(source.paths):,}" if many and isinstance(source, Pictures) else "",
+            f"{source.index + 1:,} of {len(source.pictures):,}" if len(source.pictures) > 1 else "",
             shape_text(frame.size),
-            source.format if isinstance(source, Live) else "",
+            source.format,
             "Esc clears" if request.region or request.heat is not None else _HINT,
         ]

@@ -3,7 +3,7 @@
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtWidgets import QSizePolicy, QToolBar, QToolButton, QWidget
 
-from app.pipeline import Change
+from app.model.snapshot import Change
 from app.ui.choosers import SetupChoosers
 from app.ui.commands import Commands
 from app.ui.parts import button_for
@@ -38,9 +38,9 @@ class Toolbar(QToolBar):
         for action in (commands.freeze, commands.presenter):
             self.addWidget(button_for(action))
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
-        choosers.chosen.connect(state.use)
+        choosers.chosen.connect(state.model.use)
         state.changed.connect(self._follow)
 
     def _follow(self, change: Change) -> None:
         if Change.NETWORK in change:
-            self.choosers.show(self._state.pipeline.wanted)
+            self.choosers.show(self._state.snapshot.wanted)

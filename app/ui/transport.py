@@ -6,8 +6,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QSlider, QWidget
 
-from app.pipeline import Change
-from app.sources.video import Video
+from app.model.snapshot import Change
 from app.ui.parts import RIGHT, Text, button_for, describe, row
 from app.ui.state import State
 
@@ -26,12 +25,11 @@ class Transport(QWidget):
         state.changed.connect(self._follow)
 
     def _seek(self, milliseconds: int) -> None:
-        if isinstance(video := self._state.pipeline.source, Video):
-            video.seek(milliseconds / 1e3)
+        self._state.model.seek(milliseconds / 1e3)
 
     def _follow(self, change: Change) -> None:
-        video = self._state.pipeline.source
-        if not (isinstance(video, Video) and change & (Change.FRAME | Change.SOURCE)):
+        video = self._state.snapshot.source
+        if not (video and video.kind == "video" and change & (Change.FRAME | Change.SOURCE)):
             return
         if not self.slider.isSliderDown():
             self.slider.blockSignals(True)

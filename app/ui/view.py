@@ -19,15 +19,17 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QToolTip, QWidget
 
-from app import colours
-from app.messages import Answer
-from app.pipeline import Change, Result
+from app.model.messages import Answer
+from app.model.snapshot import Change, Classification, Selection, Snapshot
+from app.overlay import colours
+from app.overlay.content import crop_caption
+from app.overlay.figures import milliseconds, percent
 from app.sources.base import Frame
-from app.sources.cameras import Camera
-from app.ui.overlay import Overlay
-from app.ui.parts import fitted, image_of, milliseconds, percent, rounded, sized, tip, write
-from app.ui.state import Selection, State
-from app.ui.theme import Role, colour, faded
+from app.ui.canvas import QtCanvas, rect_of
+from app.ui.overlay import overlay_for, paint_notice, rates_text, strip_of, top_five_of
+from app.ui.parts import fitted, image_of, tip
+from app.ui.state import State
+from app.ui.theme import Role, colour
 
 MOST_ZOOM = 64
 _SMALLEST_DRAG = 8
@@ -37,7 +39,10 @@ class PictureView(QWidget):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
-        self.overlay = Overlay(state)
+        self.overlay = overlay_for(self.width(), self.height(), False)
+        self._hovered: int | None = None
+        """The row of the top five under the pointer."""
+        self._rates = ""
         self.mirrored = False
         self.zoom = 1.0
         self._centre = QPointF(0.5, 0.5)
@@ -59,19 +64,18 @@ class PictureView(QWidget):
         state.selected.connect(self._update_panels)
 
     def set_presenting(self, presenting: bool) -> None:
-        self.overlay.presenting = presenting
-        self.overlay.arrange(QRectF(self.rect()))
+        self.overlay = overlay_for(self.width(), self.height(), presenting)
         self.update()
 
     def set_mirrored(self, mirrored: bool) -> None:
         self.mirrored = mirrored
-        if isinstance(self._state.pipeline.source, Camera):
+        if (source := self._state.snapshot.source) and source.kind == "camera":
             self._state.settings.mirror_camera = mirrored
         self.update()
 
     def zoom_by(self, factor: float, about: QPointF | None = None) -> None:
         """The point of the picture under `about` stays where it is."""
-        if (frame := self._state.pipeline.frame) is None:
+        if (frame := self._state.snapshot.frame) is None:
             return
         middle, before = QRectF(self.rect()).center(), self.zoom
         self.zoom = min(max(before * factor, 1), MOST_ZOOM)
@@ -83,10 +87,10 @@ class PictureView(QWidget):
 
     def toggle_heat(self, place: int) -> None:
         """Of the class in that place of the top five."""
-        pipeline = self._state.pipeline
-        if (result := pipeline.result) and place < len(result.top):
+        now = self._state.snapshot
+        if (result := now.result) and place < len(result.top):
             index = result.top[place].index
-            self._state.ask(heat=None if pipeline.request.heat == index else index)
+            self._state.model.ask(heat=None if now.request.heat == index else index)
 
     def placement(self, frame: Frame) -> QTransform:
         """From the frame's pixels to the widget's."""
@@ -95,8 +99,8 @@ class PictureView(QWidget):
         return QTransform(across / width, 0, 0, box.height() / height, left, box.top())
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        start, pipeline = perf_counter(), self._state.pipeline
-        result, frame = pipeline.result, pipeline.frame
+        start, now = perf_counter(), self._state.snapshot
+        result, frame = now.result, now.frame
         with QPainter(self) as painter:
             bare = event.region()
             if frame is not None:
@@ -104,23 +108,23 @@ class PictureView(QWidget):
             _fill(painter, bare, QColor("black") if self.overlay.presenting else colour(Role.Shadow))
             if frame is not None:
                 self._paint_picture(painter, frame, result)
-                if pipeline.problem:
+                if now.problem:
                     painter.fillRect(self._box(frame), QColor(0, 0, 0, 150))
-            self.overlay.paint(painter, self.font(), result)
+            self._paint_overlay(painter, now)
         if frame is not None and self.isVisible():
             self._state.meter.painted(frame, result, (perf_counter() - start) * 1e3)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        self.overlay.arrange(QRectF(self.rect()))
+        self.overlay = overlay_for(self.width(), self.height(), self.overlay.presenting)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         self.zoom_by(1.0018 ** event.angleDelta().y(), event.position())
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        point, profile = event.position(), self._state.profile
+        point, profile = event.position(), self._state.snapshot.profile
         shifted = bool(event.modifiers() & Qt.KeyboardModifier.ShiftModifier)
         self._panning = shifted or event.button() != Qt.MouseButton.LeftButton
-        if not self._panning and (place := self.overlay.class_at(point)) is not None:
+        if not self._panning and (place := self._class_at(point)) is not None:
             self.toggle_heat(place)
         elif not self._panning and profile and (step := self._step_at(point)) is not None:
             self._state.select(Selection(profile.steps[step].name))
@@ -128,27 +132,27 @@ class PictureView(QWidget):
             self._pressed = self._pointer = point
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        point, frame = event.position(), self._state.pipeline.frame
+        point, frame = event.position(), self._state.snapshot.frame
         if self._pressed is not None and frame is not None:
             self._pan(frame, point - self._pointer if self._panning else QPointF())
             self._pointer = point
             return
-        self._hover(self.overlay.class_at(point))
-        active = self.overlay.hovered is not None or self._step_at(point) is not None
+        self._hover(self._class_at(point))
+        active = self._hovered is not None or self._step_at(point) is not None
         self.setCursor(Qt.CursorShape.PointingHandCursor if active else Qt.CursorShape.CrossCursor)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         self._pointer = event.position()
-        dragged, self._pressed, frame = self._dragged(), None, self._state.pipeline.frame
+        dragged, self._pressed, frame = self._dragged(), None, self._state.snapshot.frame
         if dragged is not None and frame is not None:
             box = self.placement(frame).inverted()[0].mapRect(dragged).toRect()
             box &= QRectF(0, 0, *frame.size).toRect()
             usable = min(dragged.width(), dragged.height()) >= _SMALLEST_DRAG and not box.isEmpty()
-            self._state.ask(region=(box.left(), box.top(), box.right() + 1, box.bottom() + 1) if usable else None)
+            self._state.model.ask(region=(box.left(), box.top(), box.right() + 1, box.bottom() + 1) if usable else None)
         self.update()
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
-        if self.overlay.class_at(event.position()) is None:
+        if self._class_at(event.position()) is None:
             self.fit()
         else:
             self.mousePressEvent(event)
@@ -163,8 +167,8 @@ class PictureView(QWidget):
         return super().event(event)
 
     def hint_at(self, point: QPointF) -> str:
-        result, profile = self._state.pipeline.result, self._state.profile
-        if result and (place := self.overlay.class_at(point)) is not None:
+        result, profile = self._state.snapshot.result, self._state.snapshot.profile
+        if result and (place := self._class_at(point)) is not None:
             index, label, score = result.top[place]
             return f"{label}\nClass {index}, {percent(score)}\nClick for its heat map."
         if profile and (step := self._step_at(point)) is not None:
@@ -173,12 +177,18 @@ class PictureView(QWidget):
         return ""
 
     def _step_at(self, point: QPointF) -> int | None:
-        step = self.overlay.step_at(point)
-        return step if step is not None and step < len(self._state.profile or ()) else None
+        now = self._state.snapshot
+        if not (now.result and now.profile and self._state.settings.show_strip):
+            return None
+        return self.overlay.step_at(point.x(), point.y(), now.profile)
+
+    def _class_at(self, point: QPointF) -> int | None:
+        result, row = self._state.snapshot.result, self.overlay.row_at(point.x(), point.y())
+        return row if result and row is not None and row < len(result.top) else None
 
     def _hover(self, place: int | None) -> None:
-        if place != self.overlay.hovered:
-            self.overlay.hovered = place
+        if place != self._hovered:
+            self._hovered = place
             self._update_panels()
 
     def _dragged(self) -> QRectF | None:
@@ -207,11 +217,11 @@ class PictureView(QWidget):
         self.update()
 
     def _follow(self, change: Change) -> None:
-        pipeline = self._state.pipeline
-        source, frame, result = pipeline.source, pipeline.frame, pipeline.result
-        if source is not self._source:
-            self._source, self._size = source, None
-            self.mirrored = isinstance(source, Camera) and self._state.settings.mirror_camera
+        now = self._state.snapshot
+        source, frame, result = now.source, now.frame, now.result
+        if source is not None and source.identity is not self._source:
+            self._source, self._size = source.identity, None
+            self.mirrored = source.kind == "camera" and self._state.settings.mirror_camera
         if Change.FRAME in change and frame and source and not (source.moves and frame.size == self._size):
             self._size = frame.size
             self.fit()
@@ -221,12 +231,12 @@ class PictureView(QWidget):
         if change & (whole if result else whole | Change.TASKS) or marks != self._marks:
             self.update()
         elif Change.RESULT in change:
-            self.update(self.overlay.top_box.toAlignedRect())
+            self.update(QRectF(*self.overlay.top_box).toAlignedRect())
         self._marks = marks
 
     def _measure(self) -> None:
-        result = self._state.pipeline.result
-        self.overlay.measure()
+        result = self._state.snapshot.result
+        self._rates = rates_text(self._state.meter)
         self.setAccessibleDescription(
             ", ".join(f"{p.label} {percent(p.score)}" for p in (result.top if result else ()))
         )
@@ -234,9 +244,9 @@ class PictureView(QWidget):
 
     def _update_panels(self) -> None:
         for box in (self.overlay.top_box, self.overlay.strip_box):
-            self.update(box.toAlignedRect())
+            self.update(QRectF(*box).toAlignedRect())
 
-    def _paint_picture(self, painter: QPainter, frame: Frame, result: Result | None) -> None:
+    def _paint_picture(self, painter: QPainter, frame: Frame, result: Classification | None) -> None:
         placement, whole = self.placement(frame), QRectF(0, 0, *frame.size)
         wanted = self._box(frame).width() * self.devicePixelRatioF()
         view = next((view for view in reversed(frame.views) if view.shape[1] >= wanted), frame.views[0])
@@ -251,31 +261,30 @@ class PictureView(QWidget):
             painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
             painter.drawImage(_rectangle(result.answer.crop), self._heat[1])
         painter.resetTransform()
-        region = self._state.pipeline.request.region
+        region = self._state.snapshot.request.region
         if chosen := self._dragged() or (region and placement.mapRect(_rectangle(region))):
             around = QRegion(self._box(frame).toRect()).subtracted(QRegion(chosen.toRect()))
             _fill(painter, around, QColor(0, 0, 0, 130))
-            _outline(painter, chosen, QColor(colours.ACCENT), 2)
+            painter.setPen(QPen(QColor(colours.ACCENT), 2))
+            painter.setBrush(Qt.BrushStyle.NoBrush)
+            painter.drawRect(chosen.toRect())
         if result is not None:
             self._paint_crop(painter, placement.mapRect(_rectangle(result.answer.crop)), result)
 
-    def _paint_crop(self, painter: QPainter, box: QRectF, result: Result) -> None:
-        heat, caption = result.request.heat, "What the network sees"
-        if heat is not None and result.answer.heat is not None:
-            label = result.loaded.outline.labels[heat]
-            caption = f"Why {label}" if result.answer.heat.any() else f"Nothing here speaks for {label}"
-        elif not self._state.settings.show_crop:
+    def _paint_crop(self, painter: QPainter, box: QRectF, result: Classification) -> None:
+        heat, index = result.answer.heat, result.request.heat
+        if heat is not None or self._state.settings.show_crop:
+            label = "" if index is None else result.network.info.labels[index]
+            self.overlay.draw_crop(QtCanvas(painter, self.font()), rect_of(box), crop_caption(heat, label))
+
+    def _paint_overlay(self, painter: QPainter, now: Snapshot) -> None:
+        overlay, canvas = self.overlay, QtCanvas(painter, self.font())
+        if now.result is None:
+            paint_notice(painter, self.font(), QRectF(self.rect()), overlay.unit, now)
             return
-        _outline(painter, box.adjusted(-1, -1, 1, 1), QColor(0, 0, 0, 70), 1)
-        _outline(painter, box, faded("white", 190), 1)
-        size = self.overlay.rows[-1].height() * (0.3 if self.overlay.presenting else 0.43)
-        painter.setFont(sized(self.font(), size))
-        width = painter.fontMetrics().horizontalAdvance(caption[:80]) + size * 1.2
-        tag = QRectF(box.right() - width - 5, max(box.top(), 0) + 5, width, size * 1.8)
-        if width + 10 < box.width() and not tag.intersects(self.overlay.top_box):
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            rounded(painter, tag, QColor(13, 15, 21, 170), size / 3)
-            write(painter, tag, caption, "white", Qt.AlignmentFlag.AlignCenter)
+        overlay.draw_top(canvas, top_five_of(now, now.result, overlay.presenting, self._hovered))
+        if now.profile is not None and self._state.settings.show_strip:
+            overlay.draw_strip(canvas, strip_of(now, now.profile, self._rates))
 
 
 def _rectangle(edges: Sequence[float]) -> QRectF:
@@ -287,9 +296,3 @@ def _fill(painter: QPainter, region: QRegion, tone: QColor) -> None:
     painter.setClipRegion(region)
     painter.fillRect(region.boundingRect(), tone)
     painter.restore()
-
-
-def _outline(painter: QPainter, box: QRectF, tone: QColor, width: int) -> None:
-    painter.setPen(QPen(tone, width))
-    painter.setBrush(Qt.BrushStyle.NoBrush)
-    painter.drawRect(box.toRect())

@@ -2,6 +2,6 @@
 
 from app.sources.cameras.camera import Camera
 from app.sources.cameras.device import USUAL_SIZES, CameraDevice, Size
-from app.sources.cameras.opencv import ask_permission, cameras
+from app.sources.cameras.listing import ask_permission, cameras
 
 __all__ = ["USUAL_SIZES", "Camera", "CameraDevice", "Size", "ask_permission", "cameras"]

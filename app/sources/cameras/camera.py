@@ -1,8 +1,9 @@
 """A camera as a source. Once one has given a picture, no other is ever switched on in its place."""
 
+from dataclasses import replace
 from time import perf_counter
 
-from app.sources.base import Source
+from app.sources.base import Source, SourceState
 from app.sources.cameras import listing
 from app.sources.cameras.device import CameraDevice, Size
 from app.sources.live import Live, SignalError
@@ -17,6 +18,8 @@ NEXT_AFTER_S, REOPEN_AFTER_S = 3.0, 8.0
 class Camera(Live):
     """`wanted` is a device, its number, or None for the first that works."""
 
+    kind = "camera"
+
     def __init__(
         self, wanted: CameraDevice | int | None = None, size: Size = (1280, 720), after: Source | None = None
     ) -> None:
@@ -29,6 +32,9 @@ class Camera(Live):
     @property
     def wanted(self) -> CameraDevice | int | None:
         return self.device or self._index
+
+    def state(self) -> SourceState:
+        return replace(super().state(), camera=self.device.identity if self.device else None)
 
     def _receive(self) -> None:
         if self._before is not None:  # It may still hold this very camera, at another size.

@@ -1,19 +1,21 @@
 """The present set-up against another, on the same frame."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QPushButton, QTreeWidget, QTreeWidgetItem
 
-from app.analyst import Analyst
-from app.pipeline import Change
-from app.setup import Setup
-from app.tasks import Task
+from app.model import jobs
+from app.model.setup import Setup
+from app.model.snapshot import Change, Selection
+from app.overlay.figures import milliseconds, percent
 from app.ui.choosers import SetupChoosers
 from app.ui.panels.base import Panel
-from app.ui.parts import RIGHT, Text, button_for, column, describe, milliseconds, percent, row, tip
-from app.ui.state import Selection, State
+from app.ui.parts import RIGHT, Text, button_for, column, describe, row, tip
+from app.ui.state import State
 from engine.inspection import Comparison, Difference, Side
 from engine.text import printable
 
@@ -24,7 +26,7 @@ class ComparePanel(Panel):
     def __init__(self, state: State) -> None:
         super().__init__(state, "Compare")
         self.comparison: Comparison | None = None
-        self._task: Task | None = None
+        self._cancel: Callable[[], None] = lambda: None
         self._chosen = False
         self.other = other = SetupChoosers(state, self)
         other.chosen.connect(self._choose)
@@ -54,31 +56,24 @@ class ComparePanel(Panel):
 
     def refresh(self) -> None:
         """Until the user chooses, B is A with fast math the other way."""
-        wanted = self.state.pipeline.wanted.plain
+        wanted = self.state.snapshot.wanted.plain
         if not self._chosen and (other := replace(wanted, fast_math=not wanted.fast_math)) != self.other.setup:
             self.other.show(other)
 
     def compare(self) -> None:
-        pipeline = self.state.pipeline
-        if pipeline.source is not None:
-            pipeline.source.pause(True)  # A running stream would share the cores with what is being timed.
-        if self.state.loaded is None or (pixels := pipeline.pixels()) is None:
+        self.state.model.pause(True)  # A running stream would share the cores with what is being timed.
+        now = self.state.snapshot
+        if now.network is None or now.frame is None or (pixels := now.pixels) is None:
             return
-        if self._task is not None:
-            self._task.cancel()
+        self._cancel()
         self.refresh()
-        first, second = replace(self.state.loaded.setup, taps=()), self.other.setup
-        name = pipeline.frame.name if pipeline.frame else ""
-        self._task = self.state.run(
-            "Comparing",
-            lambda task: task.child().call(Analyst.compare, first, second, pixels),
-            lambda comparison: self._show(comparison, name),
-        )
+        work = partial(jobs.compare, replace(now.network.setup, taps=()), self.other.setup, pixels)
+        self._cancel = self.state.model.run("Comparing", work, partial(self._show, name=now.frame.name))
 
     def _follow(self, change: Change) -> None:
         if change & (Change.NETWORK | Change.SOURCE):
-            pipeline = self.state.pipeline
-            self.button.setEnabled(bool(self.state.loaded and pipeline.frame and not pipeline.problem))
+            now = self.state.snapshot
+            self.button.setEnabled(bool(self.state.snapshot.network and now.frame and not now.problem))
 
     def _choose(self, setup: Setup) -> None:
         self._chosen = True

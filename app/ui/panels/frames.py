@@ -6,9 +6,10 @@ import numpy as np
 from PySide6.QtCore import QRectF
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 
-from app.meter import PARTS
+from app.model.meter import PARTS
+from app.overlay.figures import milliseconds
 from app.ui.panels.base import Panel
-from app.ui.parts import CENTRE, RIGHT, milliseconds, rounded, sized, write
+from app.ui.parts import CENTRE, RIGHT, rounded, sized, write
 from app.ui.state import State
 from app.ui.theme import Role, colour
 from engine.tensor import Array

@@ -18,14 +18,16 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QAbstractScrollArea, QToolTip
 
-from app import colours
-from app.graph_layout import BOX_WIDTH, Level, lay_out, width_of
-from app.messages import Outline
-from app.node_rows import Row
+from app.model.graph_layout import BOX_WIDTH, Level, lay_out, width_of
+from app.model.messages import NetworkInfo
+from app.model.node_rows import Row
+from app.model.snapshot import Selection
+from app.overlay import colours
+from app.overlay.figures import milliseconds
 from app.ui.panels.base import Panel
 from app.ui.panels.node_model import summary
-from app.ui.parts import RIGHT, Text, column, describe, milliseconds, rounded, row, sized, tip, write
-from app.ui.state import Selection, State
+from app.ui.parts import RIGHT, Text, column, describe, rounded, row, sized, tip, write
+from app.ui.state import State
 from app.ui.theme import Role, colour, faded
 
 _BOX_HEIGHT, _PITCH, _MARGIN = 36, 58, 14
@@ -50,7 +52,7 @@ class GraphView(QAbstractScrollArea):
         super().__init__()
         self._state = state
         self.levels: list[Level] = []
-        self._outline: Outline | None = None
+        self._info: NetworkInfo | None = None
         self._depths: dict[int, int] = {}
         self._width = 1.0
         self._zoom: float | None = None
@@ -62,19 +64,19 @@ class GraphView(QAbstractScrollArea):
         self.horizontalScrollBar().setSingleStep(_PITCH // 2)
 
     def refresh(self) -> None:
-        outline = self._state.loaded.outline if self._state.loaded else None
-        if outline is not self._outline:
-            self._outline, self.levels = outline, lay_out(outline.edges() if outline else [])
+        info = self._state.snapshot.network.info if self._state.snapshot.network else None
+        if info is not self._info:
+            self._info, self.levels = info, lay_out(info.edges() if info else [])
             self._depths = {step: depth for depth, level in enumerate(self.levels) for step in level.boxes}
             self._width = width_of(self.levels) + 2 * _MARGIN
             self._set_ranges()
-        if self._shown != self._state.selection and (steps := self._state.selected_steps()):
+        if self._shown != self._state.snapshot.selection and (steps := self._state.snapshot.selected_steps()):
             box, area = self.box_of(steps[0]), QRectF(self.viewport().rect())
             if not area.contains(box):
                 shift = (box.center() - area.center()).toPoint()
                 self.horizontalScrollBar().setValue(self.horizontalScrollBar().value() + shift.x())
                 self.verticalScrollBar().setValue(self.verticalScrollBar().value() + shift.y())
-        self._shown = self._state.selection
+        self._shown = self._state.snapshot.selection
         self.viewport().update()
 
     def box_of(self, step: int) -> QRectF:
@@ -82,10 +84,10 @@ class GraphView(QAbstractScrollArea):
         return self._placement().mapRect(self._box(step))
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        profile, loaded = self._state.profile, self._state.loaded
-        if profile is None or loaded is None or loaded.outline is not self._outline:
+        profile, loaded = self._state.snapshot.profile, self._state.snapshot.network
+        if profile is None or loaded is None or loaded.info is not self._info:
             return
-        placement, chosen = self._placement(), set(self._state.selected_steps())
+        placement, chosen = self._placement(), set(self._state.snapshot.selected_steps())
         seen = placement.inverted()[0].mapRect(QRectF(self.viewport().rect()))
         depths = range(max(int(seen.top() // _PITCH), 0), min(int(seen.bottom() // _PITCH) + 2, len(self.levels)))
         warmth = colours.ramp(0.12 + 0.85 * np.clip(profile.ms / (profile.ms.max() or 1), 0, 1) ** 0.6)
@@ -127,13 +129,13 @@ class GraphView(QAbstractScrollArea):
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down) and self._depths:
-            step = (self._state.selected_steps() or [-1])[0] + (1 if event.key() == Qt.Key.Key_Down else -1)
+            step = (self._state.snapshot.selected_steps() or [-1])[0] + (1 if event.key() == Qt.Key.Key_Down else -1)
             self._select(min(max(step, 0), len(self._depths) - 1))
         else:
             super().keyPressEvent(event)
 
     def viewportEvent(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent) and (profile := self._state.profile):
+        if isinstance(event, QHelpEvent) and (profile := self._state.snapshot.profile):
             step = self._step_at(QPointF(event.pos()))
             node = None if step is None else profile.nodes[step]
             text = summary(node.name, Row(node.name, node.ms, node.flops, node)) if node else ""
@@ -142,7 +144,7 @@ class GraphView(QAbstractScrollArea):
         return super().viewportEvent(event)
 
     def _select(self, step: int | None) -> None:
-        self._state.select(Selection(self._outline.steps[step].name) if self._outline and step is not None else None)
+        self._state.select(Selection(self._info.steps[step].name) if self._info and step is not None else None)
 
     def _step_at(self, point: QPointF) -> int | None:
         point = self._placement().inverted()[0].map(point)

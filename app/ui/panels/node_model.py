@@ -6,9 +6,10 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QObject, QPointF, Q
 from PySide6.QtGui import QFont, QPainter
 from PySide6.QtWidgets import QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
-from app import colours
-from app.node_rows import COLUMNS, Row
-from app.ui.parts import LEFT, RIGHT, milliseconds, rounded, shape_text, tip, write
+from app.model.node_rows import COLUMNS, Row
+from app.overlay import colours
+from app.overlay.figures import milliseconds
+from app.ui.parts import LEFT, RIGHT, rounded, shape_text, tip, write
 from app.ui.theme import Role, colour, faded
 from app.ui.tiles import Index
 

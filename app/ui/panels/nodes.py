@@ -4,11 +4,12 @@ from PySide6.QtCore import QModelIndex, Qt
 from PySide6.QtGui import QAction, QCursor, QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QLineEdit, QPushButton, QTableView
 
-from app.node_rows import COLUMNS, Arrangement
+from app.model.node_rows import COLUMNS, Arrangement
+from app.model.snapshot import Selection
 from app.ui.panels.base import Panel
 from app.ui.panels.node_model import NodeDelegate, NodeModel
 from app.ui.parts import Text, column, describe, row
-from app.ui.state import Selection, State
+from app.ui.state import State
 
 _SAMPLES = (
     "blocks.10.0.conv_pwl", "00.000", "100.0% ", "GFLOP/s ", "DepthwiseConvolution", "bn1, act1, add, act",
@@ -43,11 +44,14 @@ class NodesPanel(Panel):
         self.table.clicked.connect(self._fold_at_arrow)
 
     def refresh(self) -> None:
-        profile, selection = self.state.profile, self.state.selection
-        steps = [profile.steps[place] for place in self.state.selected_steps()] if profile else []
-        wanted = None if not steps or selection is None else selection if selection.is_stage else (steps[0].name, False)
-        if moved := selection != self._shown and wanted is not None:
-            self.model.folded -= set() if selection and selection.is_stage else {steps[0].stage}
+        profile, selection = self.state.snapshot.profile, self.state.snapshot.selection
+        steps = [profile.steps[place] for place in self.state.snapshot.selected_steps()] if profile else []
+        wanted = None
+        if steps and selection is not None:
+            wanted = selection if selection.is_stage else Selection(steps[0].name)
+        moved = wanted is not None and selection != self._shown
+        if moved and wanted is not None and not wanted.is_stage:
+            self.model.folded -= {steps[0].stage}
         rows = self.arrangement.rows(profile, self.model.folded) if profile else []
         if self.table.underMouse() and not moved:  # Rows do not change places under the pointer.
             places = {(row.name, not row.step): place for place, row in enumerate(self.model.rows)}
@@ -66,6 +70,10 @@ class NodesPanel(Panel):
             return
         nodes, total = round(float(profile.ms.sum()), 3), round(profile.total_ms, 3)
         self.total.say(f"Nodes {nodes:.3f} + overhead {total - nodes:.3f} = {total:.3f} ms")
+
+    def start_search(self) -> None:
+        self.search.setFocus()
+        self.search.selectAll()
 
     def sort_by(self, section: int) -> None:
         """Numbers start with the largest. The third click restores the running order."""

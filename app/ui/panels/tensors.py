@@ -5,13 +5,13 @@ from PySide6.QtCore import QRectF, QSize, Qt
 from PySide6.QtGui import QImage, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QListView, QWidget
 
-from app import colours
-from app.messages import TensorView
-from app.pipeline import Change
+from app.model.messages import TensorView
+from app.model.snapshot import Change, Selection
+from app.overlay import colours
 from app.ui.choosers import Chooser
 from app.ui.panels.base import Panel
 from app.ui.parts import Text, column, describe, fitted, image_of, row, shape_text
-from app.ui.state import Selection, State
+from app.ui.state import State
 from app.ui.tiles import Tiles
 from engine.tensor import Array
 
@@ -40,35 +40,35 @@ class TensorsPanel(Panel):
 
     def set_seen(self, seen: bool) -> None:
         super().set_seen(seen)
-        if not seen and self._asked is not None and not self.state.pipeline.closed:
+        if not seen and self._asked is not None and not self.state.model.closed:
             self._asked = None
-            self.state.ask(tensor=None)
-            if self._splits:  # The times must not go on paying for a tap that nobody looks at.
+            self.state.model.ask(tensor=None)
+            if self._splits:  # A tap inside a fused step slows it, so it is removed when the panel is hidden.
                 self._splits = False
-                self.state.change(taps=())
+                self.state.model.change(taps=())
 
     def refresh(self) -> None:
         state = self.state
-        if state.loaded is None:
+        if state.snapshot.network is None:
             return
-        outline, steps = state.loaded.outline, state.selected_steps()
-        name = outline.steps[steps[-1]].output if steps else outline.input_name
-        if state.selection and state.selection.name == self._exact:
-            name = state.selection.name
-        if name not in outline.nodes or not outline.nodes[name].shape:
-            name = outline.input_name
-        if self._offered != (outline, name):
-            self._offered = outline, name
-            inner = [n for n, node in outline.nodes.items() if node.shape and (n == name or not node.marker)]
-            entries = [(n, n, "") for n in inner if n != outline.input_name]
-            self.node.offer([("The network's input", outline.input_name, ""), *entries], name)
-        kept = (outline.input_name, outline.features, *state.loaded.setup.taps)
-        if name != self._asked and state.loaded.setup.network == state.pipeline.wanted.network:
+        info, steps = state.snapshot.network.info, state.snapshot.selected_steps()
+        name = info.steps[steps[-1]].output if steps else info.input_name
+        if state.snapshot.selection and state.snapshot.selection.name == self._exact:
+            name = state.snapshot.selection.name
+        if name not in info.nodes or not info.nodes[name].shape:
+            name = info.input_name
+        if self._offered != (info, name):
+            self._offered = info, name
+            inner = [n for n, node in info.nodes.items() if node.shape and (n == name or not node.marker)]
+            entries = [(n, n, "") for n in inner if n != info.input_name]
+            self.node.offer([("The network's input", info.input_name, ""), *entries], name)
+        kept = (info.input_name, info.features, *state.snapshot.network.setup.taps)
+        if name != self._asked and state.snapshot.network.setup.network == state.snapshot.wanted.network:
             self._asked = name
-            state.ask(tensor=name)
+            state.model.ask(tensor=name)
             if name not in kept:
-                self._splits = all(step.output != name for step in outline.steps)
-                state.change(taps=(name,))
+                self._splits = all(step.output != name for step in info.steps)
+                state.model.change(taps=(name,))
         self._follow(Change.RESULT)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
@@ -83,7 +83,7 @@ class TensorsPanel(Panel):
     def _follow(self, change: Change) -> None:
         if not (self.seen and Change.RESULT in change):
             return
-        result = self.state.pipeline.result
+        result = self.state.snapshot.result
         view = result.answer.tensor if result else None
         view = view if view and view.name == self._asked else None
         old, self.view = self.view, view
@@ -93,7 +93,7 @@ class TensorsPanel(Panel):
             if view and view.picture is None:  # The first channel is as likely as any to be dead.
                 spread = np.nan_to_num(view.statistics[:, 2] - view.statistics[:, 0])
                 self.tiles.setCurrentIndex(self.tiles.names.index(int(spread.argmax())))
-        waiting = "Keeping this node's result…" if self.state.pipeline.loading else ""
+        waiting = "Keeping this node's result…" if self.state.snapshot.loading else ""
         self.whole.say(f"{shape_text(view.shape)}\n{_figures(view.summary)}" if view else waiting)
         self.tiles.viewport().update()
         self._show_channel()
@@ -105,7 +105,8 @@ class TensorsPanel(Panel):
             self.channel.say("The picture after crop and resize. Its channels are below." if view else "")
         else:
             self.large.image = _coloured(view.levels[place])
-            self.channel.say(f"Channel {place}\n{_figures(view.statistics[place].tolist())}" * (len(view.levels) > 1))
+            figures = f"Channel {place}\n{_figures(view.statistics[place].tolist())}"
+            self.channel.say(figures if len(view.levels) > 1 else "")
         self.large.update()
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import engine
 from app.cli.parser import COMMANDS, parse
-from app.setup import Setup
+from app.model.setup import Setup
 from engine.networks import BUILT_IN
 from tests.checkpoints import write_checkpoint
 
@@ -152,7 +152,7 @@ def test_the_window_gets_what_was_typed(nodelens, monkeypatch):
     assert calls == [
         ([], None, None, None, None),
         (["a.png", "b.png"], None, Setup(fast_math=True, device=1), 2.5, Path("r.json")),
-        ([], 0, Setup("resnet18", preparation={"bgr": True}), None, None),
+        ([], 0, Setup(network="resnet18", preparation={"bgr": True}), None, None),
     ]
 
 

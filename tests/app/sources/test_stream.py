@@ -10,7 +10,7 @@ import pytest
 
 from app.sources import stream as streams
 from app.sources.base import Pacer
-from app.sources.stream import Stream
+from app.sources.stream import NetworkStream
 from tests.app.colour_net import painted
 from tests.app.sources.test_video import COUNT, H264, KINDS, number_of, numbered
 from tests.app.sources.watching import watching
@@ -18,7 +18,7 @@ from tests.streams import FileServer, Loopback, MjpegServer, write_video
 
 
 def test_a_stream_that_turns_portrait_keeps_its_shape():
-    with MjpegServer([painted("red", size=(240, 180))]) as server, watching(Stream(server.url)) as watcher:
+    with MjpegServer([painted("red", size=(240, 180))]) as server, watching(NetworkStream(server.url)) as watcher:
         assert watcher.frame().size == (240, 180)
         server.show([painted("red", size=(180, 320))])
         watcher.wait(lambda: watcher.frame().size == (180, 320))
@@ -27,7 +27,10 @@ def test_a_stream_that_turns_portrait_keeps_its_shape():
 def test_h264_that_turns_portrait_keeps_its_shape(tmp_path):
     sizes = (96, 64), (64, 96)
     parts = [write_video(tmp_path / "a.ts", [painted("red", size=size)] * 9, **H264).read_bytes() for size in sizes]
-    with FileServer({"a.ts": b"".join(parts)}) as server, watching(Stream(f"http://{server.host}/a.ts")) as watcher:
+    with (
+        FileServer({"a.ts": b"".join(parts)}) as server,
+        watching(NetworkStream(f"http://{server.host}/a.ts")) as watcher,
+    ):
         assert [watcher.frame().size for _ in range(18)] == [sizes[0]] * 9 + [sizes[1]] * 9
 
 
@@ -51,7 +54,7 @@ def test_live_hls_is_played_at_its_own_pace(tmp_path, dues):
         return f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXT-X-MEDIA-SEQUENCE:0\n{entries}".encode()
 
     with FileServer(files | {"live.m3u8": playlist}) as server:
-        with watching(Stream(f"http://{server.host}/live.m3u8")) as watcher:
+        with watching(NetworkStream(f"http://{server.host}/live.m3u8")) as watcher:
             numbers = [number_of(watcher.frame().pixels) for _ in range(130)]
             assert not any(watcher.problems)
         server.files.clear()
@@ -62,14 +65,14 @@ def test_live_hls_is_played_at_its_own_pace(tmp_path, dues):
 @pytest.mark.parametrize("name", ["clip.mkv", "no-index.webm"])
 def test_a_whole_file_at_an_address_is_paced_and_loops(tmp_path, name, dues):
     files = {name: numbered(tmp_path / name, **KINDS[name]).read_bytes()}
-    with FileServer(files) as server, watching(Stream(f"http://{server.host}/{name}")) as watcher:
+    with FileServer(files) as server, watching(NetworkStream(f"http://{server.host}/{name}")) as watcher:
         assert [number_of(watcher.frame().pixels) for _ in range(COUNT + 2)] == [*range(COUNT), 0, 1]
     assert len(dues) >= COUNT and np.diff(dues).min() >= 1 / 50 - 1e-6
 
 
 def test_a_wrong_password_is_tried_once_until_the_user_asks_again():
     with MjpegServer([painted("red")], login=b"ann:right") as server:
-        source = Stream(server.url.replace("://", "://ann:s3cret@"))
+        source = NetworkStream(server.url.replace("://", "://ann:s3cret@"))
         with watching(source) as watcher:
             assert "s3cret" not in watcher.is_told("refused the user or the password")
             time.sleep(3 * streams.FIRST_WAIT_S)
@@ -91,7 +94,7 @@ def test_an_rtsp_camera_gets_a_wrong_password_once():
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := threading.Thread(target=serve, args=(listener,))).start()
-        with watching(Stream(f"rtsp://ann:wrong@127.0.0.1:{listener.getsockname()[1]}/live")) as watcher:
+        with watching(NetworkStream(f"rtsp://ann:wrong@127.0.0.1:{listener.getsockname()[1]}/live")) as watcher:
             watcher.is_told("refused the user or the password")
         thread.join()
     assert sum(logins) == 1 and watcher.source.gave_up
@@ -105,7 +108,7 @@ def test_a_stream_that_never_opened_is_tried_twice():
             self.requests += 1
             request.send_error(404)
 
-    with Missing() as server, watching(Stream(f"http://{server.host}/live")) as watcher:
+    with Missing() as server, watching(NetworkStream(f"http://{server.host}/live")) as watcher:
         watcher.is_told("no stream at that path")
         time.sleep(3 * streams.FIRST_WAIT_S)
         assert server.requests == 2 and watcher.source.gave_up
@@ -113,7 +116,10 @@ def test_a_stream_that_never_opened_is_tried_twice():
 
 def test_a_lost_stream_backs_off_and_stops_when_its_password_is_refused(monkeypatch):
     monkeypatch.setattr(streams, "FIRST_WAIT_S", 0.05)
-    with MjpegServer([painted("red")]) as server, watching(Stream(server.url.replace("://", "://a:b@"))) as watcher:
+    with (
+        MjpegServer([painted("red")]) as server,
+        watching(NetworkStream(server.url.replace("://", "://a:b@"))) as watcher,
+    ):
         watcher.frame()
         server.mode = "down"
         watcher.wait(lambda: len(server.connections) >= 6)

@@ -5,6 +5,8 @@ import os
 import threading
 from dataclasses import replace
 
+from app.model.window_model import WindowModel
+
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 
 import psutil
@@ -12,9 +14,8 @@ import pytest
 from PySide6.QtCore import QEvent
 from PySide6.QtWidgets import QApplication
 
-from app.pipeline import Pipeline
-from app.settings import Settings
-from app.setup import Setup
+from app.model.settings import Settings
+from app.model.setup import Setup
 from app.ui.state import State
 from app.ui.window import Window
 from tests.app.colour_net import painted, write_network, write_picture
@@ -25,14 +26,14 @@ from tests.streams import MjpegServer, write_video
 
 @pytest.fixture(scope="session")
 def colours(tmp_path_factory):
-    return Setup(str(write_network(tmp_path_factory.mktemp("colours"))))
+    return Setup(network=str(write_network(tmp_path_factory.mktemp("colours"))))
 
 
 @pytest.fixture(scope="session")
 def staged(tmp_path_factory):
     """A network with stages, residuals and some hundred nodes."""
     preparation = PREPARATION | {"input_size": [3, 64, 64]}
-    return Setup(str(write_checkpoint(tmp_path_factory.mktemp("pets"), pretrained_cfg=preparation)))
+    return Setup(network=str(write_checkpoint(tmp_path_factory.mktemp("pets"), pretrained_cfg=preparation)))
 
 
 @pytest.fixture
@@ -58,11 +59,10 @@ def start(qtbot, colours, tmp_path, stream_first):
     threads, children, windows = set(threading.enumerate()), set(psutil.Process().children()), []
 
     def start(*sources, setup=colours, wait=True, **changes):
-        pipeline, settings = Pipeline(), Settings.load(tmp_path / "settings.json")
+        settings = Settings.load(tmp_path / "settings.json")
         setup = settings.answered(replace(setup, **changes) if setup else settings.last_setup())
-        pipeline.load(setup)
-        windows.append(window := Window(State(pipeline, settings, setup)))
-        window.state.open([str(source) for source in sources])
+        windows.append(window := Window(State(WindowModel(settings, setup))))
+        window.state.model.open([str(source) for source in sources])
         if not settings.geometry:
             window.resize(1024, 600)
         with qtbot.waitActive(window):

@@ -25,7 +25,7 @@ def test_the_picture_the_folder_and_the_profile_are_exported(start, tmp_path):
     assert len(json.loads((tmp_path / "all.json").read_text())["predictions"]) == 3
 
     user.export(commands.export_profile, tmp_path / "times.json")
-    assert json.loads((tmp_path / "times.json").read_text())["total_ms"] == user.state.profile.total_ms
+    assert json.loads((tmp_path / "times.json").read_text())["total_ms"] == user.now.profile.total_ms
     user.export(commands.export_trace, tmp_path / "perfetto.json")
     assert "detect" in [event["name"] for event in json.loads((tmp_path / "perfetto.json").read_text())["traceEvents"]]
 
@@ -48,5 +48,5 @@ def test_a_cancelled_export_leaves_the_old_file_and_nothing_else(start, red, tmp
     user.pick(user.commands.export_predictions, out / "all.csv")
     user.wait(lambda: "of 20,000" in user.window.status.task.text())
     user.click(user.window.status.cancel)
-    user.wait(lambda: not user.pipeline.tasks)
+    user.wait(lambda: not user.model._tasks.running)
     assert [path.read_text() for path in out.iterdir()] == ["old"] and not user.error

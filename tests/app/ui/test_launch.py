@@ -86,7 +86,7 @@ def test_a_fault_after_the_first_prediction_fails_the_run(start, stream, red, tm
     user.wait(lambda: user.state.meter.first)
     if fault is None:
         stream.mode = "down"
-        user.wait(lambda: user.pipeline.problem)
+        user.wait(lambda: user.now.problem)
         user.idle(0.1)
         stream.mode = "up"
         user.sees("green")

@@ -8,8 +8,7 @@ from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QImage, QWheelEvent
 from PySide6.QtWidgets import QApplication
 
-from app.setup import Setup
-from app.sources.pictures import Pictures
+from app.model.setup import Setup
 from tests.app.colour_net import write_network, write_picture
 
 Key, CTRL = Qt.Key, Qt.KeyboardModifier.ControlModifier
@@ -18,12 +17,12 @@ Key, CTRL = Qt.Key, Qt.KeyboardModifier.ControlModifier
 def test_it_opens_on_the_samples_already_classified_with_the_camera_off(start):
     user = start(setup=Setup())
     assert user.label == "espresso" and "espresso" in user.view.accessibleDescription()
-    assert isinstance(user.pipeline.source, Pictures)
+    assert user.now.source.kind == "pictures"
     assert user.window.toolbar.camera.text() == "Start camera" and user.window.toolbar.camera.isVisible()
     cat = user.window.filmstrip.paths[1]
-    assert "cat" in user.wait(lambda: (glance := user.state.album.glance(cat)) and glance.label)
+    assert "cat" in user.wait(lambda: (thumbnail := user.now.thumbnail(cat)) and thumbnail.label)
     assert user.window.nodes.model.rows
-    assert user.window.status.device.text() == f"softmax applied · {user.state.loaded.outline.device}"
+    assert user.window.status.device.text() == f"softmax applied · {user.now.network.info.device}"
 
 
 def test_a_folder_has_a_filmstrip_with_labels_and_one_bad_file_stops_nothing(start, tmp_path):
@@ -31,14 +30,14 @@ def test_a_folder_has_a_filmstrip_with_labels_and_one_bad_file_stops_nothing(sta
         write_picture(tmp_path / "class" / name, colour)
     (tmp_path / "class" / "3.jpg").write_text("<html>Not found</html>")
     user = start(tmp_path / "class")
-    strip, album = user.window.filmstrip, user.state.album
-    user.wait(lambda: all(album.glance(path) for path in strip.paths))
-    user.wait(lambda: [album.glance(path).label for path in strip.paths] == ["red", "green", "", "blue"])
+    strip = user.window.filmstrip
+    user.wait(lambda: all(user.now.thumbnail(path) for path in strip.paths))
+    user.wait(lambda: [user.now.thumbnail(path).label for path in strip.paths] == ["red", "green", "", "blue"])
     user.press(Key.Key_Right)
     user.sees("green")
     user.press(Key.Key_Right)
-    user.wait(lambda: "3.jpg" in user.view.overlay.notice())
-    assert "web page" in user.view.overlay.notice() and user.pipeline.result is None
+    user.wait(lambda: "3.jpg" in user.notice)
+    assert "web page" in user.notice and user.now.result is None
     user.click(strip.viewport(), strip.visualRect(strip.names.index(3)).center())
     user.sees("blue")
     assert "10.png · 4 of 4" in user.window.status.source.text()
@@ -51,10 +50,10 @@ def test_a_large_folder_is_read_only_where_it_is_in_sight(start, red, tmp_path):
             red := tmp_path / "many" / f"{number}.png", "blue"
         )
     user = start(tmp_path / "many")
-    strip, album = user.window.filmstrip, user.state.album
-    user.pipeline.source.show(4999)
-    user.wait(lambda: album.glance(strip.paths[-1]))
-    assert sum(album.glance(path) is not None for path in strip.paths) < 40
+    strip = user.window.filmstrip
+    user.model.show_picture(4999)
+    user.wait(lambda: user.now.thumbnail(strip.paths[-1]))
+    assert sum(user.now.thumbnail(path) is not None for path in strip.paths) < 40
 
 
 def test_pictures_come_by_dialog_drop_paste_and_the_recent_list(start, red, tmp_path):
@@ -73,7 +72,7 @@ def test_pictures_come_by_dialog_drop_paste_and_the_recent_list(start, red, tmp_
     QApplication.clipboard().setImage(image)
     user.press(Key.Key_V, CTRL)
     user.sees("magenta")
-    assert user.pipeline.frame.pixels[0, -2:].tolist() == [[255, 0, 255], [255, 255, 255]]
+    assert user.now.frame.pixels[0, -2:].tolist() == [[255, 0, 255], [255, 255, 255]]
     QApplication.clipboard().setText(f'"{red}"\n')
     user.commands.paste.trigger()
     user.sees("red")
@@ -96,8 +95,8 @@ def test_what_cannot_be_opened_gives_one_message_and_the_window_goes_on(start, r
     causes = {"empty": "no pictures", "broken.mp4": "damaged", "notes.mp4": "a text file", "gone.jpg": "No such file"}
     for name, words in causes.items():
         user.drop(tmp_path / name)
-        user.wait(lambda: words in user.view.overlay.notice())  # noqa: B023
-        assert name in user.view.overlay.notice() and not user.error and user.pipeline.result is None
+        user.wait(lambda: words in user.notice)  # noqa: B023
+        assert name in user.notice and not user.error and user.now.result is None
     user.drop(red, video)
     user.is_told("one video")
     user.drop(red)
@@ -131,7 +130,7 @@ def test_zoom_keeps_the_point_under_the_wheel_and_pans_within_the_picture(start,
     user.drag(at, at + QPoint(30, -20), Qt.MouseButton.RightButton)
     assert (user.spot(150, 100) - at - QPoint(30, -20)).manhattanLength() <= 2
     user.drag(at, at + QPoint(5000, 5000), Qt.MouseButton.RightButton)
-    assert user.spot(0, 0) == QPoint(0, 0) and user.pipeline.request.region is None
+    assert user.spot(0, 0) == QPoint(0, 0) and user.now.request.region is None
     user.press(Key.Key_0, CTRL)
     assert user.spot(0, 0) == fitted
 
@@ -139,8 +138,8 @@ def test_zoom_keeps_the_point_under_the_wheel_and_pans_within_the_picture(start,
 def test_a_clicked_class_glows_where_it_is_and_only_inside_the_crop(start, tmp_path):
     user = start(write_picture(tmp_path / "p.png", "red", "red", "red", "red", "blue", "blue"))
     outside, cold, hot = user.spot(230, 120), user.spot(100, 120), user.spot(195, 120)
-    assert [prediction.label for prediction in user.pipeline.result.top[:2]] == ["red", "blue"]
-    user.click(user.view, user.view.overlay.rows[1].center())
+    assert [prediction.label for prediction in user.now.result.top[:2]] == ["red", "blue"]
+    user.click(user.view, QPointF(*user.view.overlay.rows[1].centre))
     heat = user.settle().answer.heat
     assert heat[:, -1].min() > 0.9 and heat[:, :5].max() < 0.01
     assert user.colour_at(outside).tolist() == [0, 0, 255]
@@ -162,7 +161,7 @@ def test_a_picture_of_no_class_is_not_sure(start, tmp_path):
 
 def test_the_exact_input_and_any_nodes_maps_are_shown(start, tmp_path):
     user = start(write_picture(tmp_path / "p.png", "yellow"))
-    panel, outline = user.window.tensors, user.state.loaded.outline
+    panel, info = user.window.tensors, user.now.network.info
     user.press(Key.Key_3, CTRL)
     view = user.wait(lambda: panel.view)
     assert view.shape == (1, 3, 32, 32) and (view.picture == (255, 255, 0)).all()
@@ -176,4 +175,4 @@ def test_the_exact_input_and_any_nodes_maps_are_shown(start, tmp_path):
     assert panel.channel.text().split("\n")[:3] == ["Channel 3", "Minimum 0.5", "Mean 0.5"]
 
     user.press(Key.Key_1, CTRL)
-    assert user.settle().answer.tensor is None and user.state.loaded.outline.steps == outline.steps
+    assert user.settle().answer.tensor is None and user.now.network.info.steps == info.steps

@@ -1,5 +1,6 @@
 """Changing what runs while it runs, and the user's own networks."""
 
+import json
 import os
 import shutil
 from dataclasses import replace
@@ -8,8 +9,13 @@ import pytest
 from PySide6.QtCore import Qt
 
 from app.ui.networks import ActivationDialog, PreprocessingDialog, SizeDialog
+from engine.backends.opencl.queue import OpenClDriver
+from engine.networks.catalogue import BUILT_IN
+from engine.options import Options
 from tests.app.colour_net import COLOURS, write_network
+from tests.checkpoints import write_checkpoint
 from tests.engine.importers.onnx.making import Net
+from tests.hub import Hub
 from tests.streams import SlowHub
 
 
@@ -24,15 +30,15 @@ def hub(monkeypatch, tmp_path):
 
 def test_threads_fast_math_and_network_change_while_the_stream_runs(start, stream, staged):
     user = start(stream.url)
-    old = user.pipeline.loaded
+    old = user.now.network
     user.choose(user.choosers.threads, 1)
     user.choosers.fast_math.trigger()
-    assert user.pipeline.result.loaded is old and user.window.status.progress.isVisible()
-    loaded = user.settle().loaded
+    assert user.now.result.network is old and user.window.status.progress.isVisible()
+    loaded = user.settle().network
     assert loaded.setup == replace(old.setup, threads=1, fast_math=True) and user.label == "green"
     assert "1 thread" in user.window.status.device.text() and not user.window.status.progress.isVisible()
     user.pick(user.commands.open_network, f"{staged.network}/model.safetensors")
-    assert user.settle().loaded.outline.labels[0] == "cat"
+    assert user.settle().network.info.labels[0] == "cat"
     user.choose(user.choosers.network, old.setup.network)
     user.sees("green")
 
@@ -41,7 +47,7 @@ def test_a_key_goes_to_the_next_network_that_needs_no_download(start, red, hub, 
     user = start(red)
     user.state.settings.networks.append(staged.network)
     user.press(Qt.Key.Key_N)
-    assert user.settle().loaded.setup == staged
+    assert user.settle().network.setup == staged
     user.press(Qt.Key.Key_N)
     user.sees("red")
 
@@ -50,16 +56,16 @@ def test_opencl_is_chosen_by_device_and_tuned_from_the_menu(start, stream, tmp_p
     monkeypatch.setenv("NODELENS_TUNER_SECONDS", "1")
     user = start(stream.url, tuner_file=tmp_path / "tuner.json")
     assert not user.commands.tune.isEnabled()
-    assert user.state.loaded.outline.device.partition(",")[0] in user.choosers.target.currentText()
+    assert user.now.network.info.device.partition(",")[0] in user.choosers.target.currentText()
     user.choosers.target.approached.emit()
-    device = next(d for d in user.wait(lambda: user.state.devices) if d.target == "cl" and not d.problem)
+    device = next(d for d in user.wait(lambda: user.now.devices) if d.target == "cl" and not d.problem)
     user.choose(user.choosers.target, ("cl", device.index))
-    assert device.name in user.settle().loaded.outline.device and user.label == "green"
+    assert device.name in user.settle().network.info.device and user.label == "green"
     assert (
         device.name.partition(", ")[0] in user.choosers.target.currentText() and not user.choosers.threads.isEnabled()
     )
     user.commands.tune.trigger()
-    assert not user.settle().loaded.setup.enable_tuner and user.label == "green"
+    assert not user.settle().network.setup.enable_tuner and user.label == "green"
     assert (tmp_path / "tuner.json").exists()
 
 
@@ -69,10 +75,10 @@ def test_a_download_shows_progress_and_is_cancelled_while_the_old_network_goes_o
     user.wait(lambda: network.itemText(network.values.index(choice)).endswith("47 MB"))
     user.choose(network, choice)
     user.wait(lambda: "of 47 MB" in status.task.text() and status.progress.value() > 0)
-    seen = user.pipeline.result
-    user.wait(lambda: user.pipeline.result is not seen)
+    seen = user.now.result
+    user.wait(lambda: user.now.result is not seen)
     user.click(status.cancel)
-    user.wait(lambda: not user.pipeline.tasks)
+    user.wait(lambda: not user.model._tasks.running)
     assert network.currentText() == "colours.onnx" and user.label == "green" and not user.error
     assert not list((tmp_path / "hub").rglob("*.incomplete"))
 
@@ -89,17 +95,34 @@ def test_a_failed_download_gives_one_message_and_can_be_tried_again(start, red, 
     assert not user.error
 
 
-def test_all_networks_can_be_fetched_for_offline_use(start, red, hub):
-    user = start(red)
-    user.commands.download.trigger()
-    user.wait(lambda: "Downloading mobilenetv3_large_100" in user.window.status.task.text() and hub.sending.is_set())
+def test_all_networks_can_be_fetched_for_offline_use(start, red, hub, monkeypatch, tmp_path):
+    with Hub(write_checkpoint(tmp_path / "served"), xet=False) as whole:
+        monkeypatch.setenv("HF_ENDPOINT", whole.url)
+        user = start(red)
+        user.wait(lambda: user.now.missing == set(BUILT_IN))
+        user.commands.download.trigger()
+        user.wait(lambda: "now work offline" in user.window.status.currentMessage())
+    user.wait(lambda: not user.now.missing)
+    assert not any("MB" in user.choosers.network.itemText(place) for place in range(len(BUILT_IN)))
+    assert len(list((tmp_path / "hub").glob("*/snapshots/*/model.safetensors"))) == len(BUILT_IN)
+
+
+def test_a_device_that_needs_tuning_again_is_named_until_it_is_tuned(start, red, tmp_path, monkeypatch):
+    monkeypatch.setenv("NODELENS_TUNER_SECONDS", "30")
+    identity, old = OpenClDriver(Options("cl")).identity, {"a": {"choice": "b", "label": "", "tried": 2}}
+    (path := tmp_path / "tuner.json").write_text(json.dumps({"version": 1, "devices": {identity: old}}))
+    user = start(red, target="cl", tuner_file=path)
+    assert user.window.notice.isVisible() and "needs tuning again" in user.window.notice.text.text()
+    user.commands.tune.trigger()
+    user.settle()
+    assert not user.window.notice.isVisible()
 
 
 def test_an_engine_that_dies_is_a_message_and_comes_back(start, stream):
     user = start(stream.url)
-    user.pipeline.loaded.child.kill()
+    user.model._loader.running.worker.kill()
     user.is_told("ended unexpectedly")
-    assert user.pipeline.result is None and user.window.nodes.model.rows == []
+    assert user.now.result is None and user.window.nodes.model.rows == []
     user.click(user.window.error.retry)
     user.sees("green")
 
@@ -123,18 +146,18 @@ def test_a_network_that_states_no_preprocessing_is_asked_about_once(start, red, 
     user.window.close()
 
     again = start(red, setup=None)
-    assert again.label == "red" and again.state.loaded.setup.network == str(bare)
+    assert again.label == "red" and again.now.network.setup.network == str(bare)
     again.window.close()
 
     os.utime(bare, (1, 1))  # Exported anew, and perhaps trained otherwise.
     third = start(red, setup=None, wait=False)
     third.dialog(PreprocessingDialog).reject()
-    third.wait(lambda: "No network is loaded" in third.view.overlay.notice())
+    third.wait(lambda: "No network is loaded" in third.notice)
 
 
 def test_a_network_that_leaves_its_size_open_is_asked_about_once(start, red, tmp_path):
     def size(user):
-        outline = user.state.loaded.outline
+        outline = user.now.network.info
         return outline.nodes[outline.input_name].shape[2:]
 
     user = start(red)

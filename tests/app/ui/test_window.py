@@ -17,17 +17,18 @@ from PySide6.QtWidgets import (
     QToolButton,
 )
 
-from app.ui.window import Window
+from app.model.process import WorkerProcess
+from app.ui.workspace import PANELS
 from tests.app.colour_net import COLOURS, write_network, write_picture
 
 
 def test_everything_fits_in_1024_by_600_and_has_a_name(start, red):
     user = start(red, red)
     window = user.window
-    for name in Window.PANELS:
+    for name in PANELS:
         user.commands.panels[name].trigger()
         user.idle(0.02)
-        assert [other for other, dock in window.docks.items() if dock.widget().seen] == [name]
+        assert [other for other, dock in window.workspace.docks.items() if dock.widget().seen] == [name]
         assert window.size().toTuple() == (1024, 600) and user.view.width() > 600 and user.view.height() > 350
     assert all(window.toolbar.widgetForAction(action).isVisible() for action in window.toolbar.actions())
     for kind in (QComboBox, QLineEdit, QSlider, QAbstractItemView):
@@ -57,14 +58,14 @@ def test_theme_setup_overlay_and_panels_are_remembered(start, red):
     user.commands.movable.trigger()
     user.commands.panels["Graph"].trigger()
     user.choosers.fast_math.trigger()
-    user.settle()
+    setup = user.settle().network.setup
     user.commands.presenter.trigger()
     user.window.close()
 
     again = start(red, setup=None)
-    assert again.state.loaded.setup == user.state.loaded.setup and again.choosers.fast_math.isChecked()
+    assert again.now.network.setup == setup and again.choosers.fast_math.isChecked()
     assert again.screen(again.window.toolbar).mean() > 190 and not again.commands.strip.isChecked()
-    assert again.window.graph.seen and again.window.docks["Graph"].titleBarWidget() is None
+    assert again.window.graph.seen and again.window.workspace.docks["Graph"].titleBarWidget() is None
     assert not again.window.isFullScreen()
 
 
@@ -108,7 +109,8 @@ def test_a_file_name_that_is_not_unicode_opens(start, red, tmp_path):
 def test_a_still_is_neither_run_nor_drawn_again(start, red, monkeypatch):
     user = start(red)
     user.idle(0.2)
-    runs, paints = list(user.state.loaded.runs), []
+    calls, paints = [], []
+    monkeypatch.setattr(WorkerProcess, "call", lambda *arguments: calls.append(arguments))
     monkeypatch.setattr(user.state.meter, "painted", lambda *arguments: paints.append(arguments))
     user.idle(0.7)
-    assert list(user.state.loaded.runs) == runs and paints == []
+    assert calls == [] and paints == []

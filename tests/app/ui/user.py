@@ -11,7 +11,8 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent, QImage
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
 
-from app.ui.state import Selection
+from app.model.snapshot import Selection
+from app.ui.overlay import heading_of, notice_of
 
 PATIENCE_S = 90
 """Long enough for a first compile on a busy machine. Nothing here measures speed."""
@@ -31,12 +32,21 @@ def wait_until_gone(processes):
 class User:
     def __init__(self, qtbot, window, patience=PATIENCE_S):
         self.qtbot, self.window, self._patience = qtbot, window, patience
-        self.state, self.pipeline = window.state, window.state.pipeline
+        self.state, self.model = window.state, window.state.model
         self.view, self.commands, self.choosers = window.view, window.commands, window.toolbar.choosers
 
     @property
+    def now(self):
+        """The model's state, which the widgets may not have heard of yet."""
+        return self.model.snapshot()
+
+    @property
+    def notice(self):
+        return notice_of(self.now)
+
+    @property
     def label(self):
-        return (result := self.pipeline.result) and result.top[0].label
+        return (result := self.now.result) and result.top[0].label
 
     @property
     def error(self):
@@ -44,13 +54,13 @@ class User:
 
     @property
     def verdict(self):
-        return (result := self.pipeline.result) and self.view.overlay.verdict(result)[0]
+        return (result := self.now.result) and heading_of(self.now, result, self.view.overlay.presenting).text
 
     def wait(self, condition, *, despite_errors=False):
         """Until it holds and the window has heard of it. An error that was not there before fails at once."""
         deadline, before = time.monotonic() + self._patience, self.error
         while not (found := condition()):
-            assert time.monotonic() < deadline, f"gave up; the window says {self.view.overlay.notice()!r}"
+            assert time.monotonic() < deadline, f"gave up; the window says {self.notice!r}"
             assert despite_errors or self.error in ("", before), self.error
             self.idle(0.005)
         self.idle(0.005)
@@ -67,10 +77,10 @@ class User:
         """Until the answer on screen is to everything that has been asked."""
 
         def settled():
-            p, result = self.pipeline, self.pipeline.result
-            current = result and result.loaded is p.loaded is self.state.loaded and result.request == p.request
-            busy = any(task.title for task in p.tasks)
-            return current and not busy and (p.source.moving or (p.idle and not result.steadied)) and result
+            now = self.now
+            result, heard = now.result, self.state.snapshot.network
+            current = result and result.network is now.network is heard and result.request == now.request
+            return current and not now.task and (now.source.moving or (now.idle and not result.smoothed)) and result
 
         return self.wait(settled)
 
@@ -91,7 +101,10 @@ class User:
 
     def spot(self, x, y):
         """Where a pixel of the frame is on screen."""
-        return self.view.placement(self.pipeline.frame).map(QPointF(x, y)).toPoint()
+        return self.view.placement(self.now.frame).map(QPointF(x, y)).toPoint()
+
+    def step_spot(self, step):
+        return QPointF(*self.view.overlay.step_box(step, self.now.profile).centre)
 
     def drag(self, start, end, button=LEFT):
         QTest.mousePress(self.view, button, PLAIN, start)
@@ -109,7 +122,7 @@ class User:
         place = [(row.name, row.step is None) for row in panel.model.rows].index((name, stage))
         panel.table.scrollTo(index := panel.model.index(place, 1))
         self.click(panel.table.viewport(), panel.table.visualRect(index).center())
-        assert self.state.selection == Selection(name, stage)
+        assert self.now.selection == Selection(name, stage)
 
     def dialog(self, kind):
         return self.wait(lambda: next((d for d in self.window.findChildren(kind) if d.isVisible()), None))

@@ -10,12 +10,12 @@ from typing import Any
 
 from platformdirs import user_config_path
 
-from app.setup import Setup
+from app.model.setup import Setup
 from app.sources.address import is_address, shown_address
+from engine.errors import TargetError
 from engine.files import replacing
 from engine.networks import BUILT_IN
 from engine.networks.config import CONFIG, PROCESSOR
-from engine.targets import TARGETS
 
 VERSION = 1
 MOST_RECENT = 10
@@ -42,19 +42,16 @@ class Settings:
     networks: list[str] = field(default_factory=list)
     """The user's own, newest first."""
     preprocessing: dict[str, str] = field(default_factory=dict)
-    """The answer given for each network that states none, by its `_stamp`."""
+    """This and the next three hold the user's answers for networks that state none, by each network's `_stamp`."""
     labels: dict[str, str] = field(default_factory=dict)
-    """Likewise."""
     sizes: dict[str, str] = field(default_factory=dict)
-    """Likewise, as "224x224"."""
     activations: dict[str, str] = field(default_factory=dict)
-    """Likewise."""
     setup: dict[str, Any] = field(default_factory=dict)
     path: Path | None = None
 
     @classmethod
     def load(cls, path: Path) -> "Settings":
-        """A value that is damaged gives way to its default. A newer version's file is neither read nor replaced."""
+        """A damaged value is replaced by its default. A newer version's file is neither read nor replaced."""
         settings = cls(path=path)
         try:
             stored = json.loads(path.read_bytes())
@@ -64,7 +61,8 @@ class Settings:
             return settings
         for name, default in asdict(cls()).items():
             value = stored.get(name)
-            texts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+            items = value.values() if isinstance(value, dict) else value
+            texts = items if isinstance(value, dict | list) else ()
             if name != "path" and type(value) is type(default) and (name == "setup" or {*map(type, texts)} <= {str}):
                 setattr(settings, name, value)
         return settings
@@ -92,7 +90,7 @@ class Settings:
             self.recent = first(source, self.recent)
 
     def remember_setup(self, setup: Setup) -> None:
-        """Only one that loaded. Options such as `--data` are not remembered, so neither is what they went with."""
+        """For a set-up that has loaded. One with options that are not stored, such as `--data`, is not kept."""
         sized = {"input_size"} if _stamp(setup.network) in self.sizes else set()
         if setup.preparation.keys() <= {"labels", "preprocess", "activation", *sized}:
             self.setup = {name: getattr(setup, name) for name in _SETUP_TYPES}
@@ -100,8 +98,10 @@ class Settings:
             self.networks = first(setup.network, self.networks)
 
     def last_setup(self) -> Setup:
-        setup = Setup(**{key: v for key, v in self.setup.items() if type(v) in _SETUP_TYPES.get(key, ())})
-        return setup if setup.target in TARGETS else Setup()
+        try:
+            return Setup(**{key: v for key, v in self.setup.items() if type(v) in _SETUP_TYPES.get(key, ())})
+        except TargetError:
+            return Setup()
 
     def remember_answers(self, setup: Setup) -> None:
         """Keep the answers that the user gave in the window for this network."""
@@ -129,7 +129,7 @@ class Settings:
 
 
 def _stamp(network: str) -> str:
-    """Another export under the same name, or a new config beside it, may need other answers."""
+    """The name, with the sizes and times of its files: a new export or config may need other answers."""
     path, stamp = Path(network), network
     files = [path, path.parent / CONFIG, path.parent / PROCESSOR] if path.is_absolute() else []
     if files and (inside := sorted([*path.glob("*.onnx"), *path.glob("onnx/*.onnx")])):

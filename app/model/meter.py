@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.ma  # NumPy would import it at the first median, and stall the first frame.
 
-from app.pipeline import Result
+from app.model.snapshot import Classification
 from app.sources.base import Frame
 
 PARTS = ("Capture", "Preprocess", "Network", "Drawing")
@@ -36,21 +36,23 @@ class Meter:
         self._result: object = None
         self._drawing_ms = 0.0
 
-    def painted(self, frame: Frame, result: Result | None, drawing_ms: float) -> None:
+    def painted(self, frame: Frame, result: Classification | None, drawing_ms: float) -> None:
         now = perf_counter()
         self._drawing_ms = drawing_ms + (self._drawing_ms if frame.captured == self._frame else 0)
         if frame.captured != self._frame:
             self._frame = frame.captured
             self._draws.append(now)
-            self.drawn += self.first is not None
+            if self.first is not None:
+                self.drawn += 1
         if result is None or result.answer is self._result:
             return
-        self._result, answer, outline = result.answer, result.answer, result.loaded.outline
-        preprocess = float(answer.ms[: outline.step_of.get(outline.input_name, -1) + 1].sum())
+        self._result, answer, info = result.answer, result.answer, result.network.info
+        preprocess = float(answer.ms[: info.step_of.get(info.input_name, -1) + 1].sum())
         parts = result.frame.capture_ms, preprocess, answer.total_ms - preprocess, self._drawing_ms
         self.samples.append(Sample(now, (now - result.since) * 1e3, parts))
         self.latencies.append(self.samples[-1].latency_ms)
-        self.classified += self.first is not None and result.frame.captured != self._answered
+        if self.first is not None and result.frame.captured != self._answered:
+            self.classified += 1
         self._answered = result.frame.captured
         self.first = self.first or now
 

@@ -1,7 +1,7 @@
 import random
 from itertools import pairwise
 
-from app.graph_layout import BOX_WIDTH, lay_out
+from app.model.graph_layout import BOX_WIDTH, lay_out
 
 
 def test_every_edge_arrives_and_no_wire_runs_through_a_box():

@@ -1,12 +1,12 @@
-"""The work that is done in the engine's process."""
+"""The engine worker: the methods that run in the engine's process."""
 
 from contextlib import suppress
 
 import numpy as np
 
 import engine
-from app.messages import Answer, NodeInfo, Outline, Previews, Request, TensorView
-from app.setup import Setup
+from app.model.messages import Answer, NetworkInfo, NodeInfo, Previews, Request, TensorView
+from app.model.setup import Setup
 from engine.accessors import Prediction
 from engine.backends.base import Device
 from engine.errors import GraphError, UnfitPreprocessing
@@ -18,8 +18,8 @@ from engine.options import Progress
 from engine.tensor import PICTURE, Array, Box
 
 
-class Analyst:
-    """Holds one network, and the picture that it last saw, so that a still is sent only once."""
+class EngineWorker:
+    """Holds one network and the last picture, so that a still picture crosses the pipe only once."""
 
     _network: engine.Network
     _kept: set[str | None]
@@ -32,16 +32,16 @@ class Analyst:
     def devices(self) -> list[Device]:
         return engine.devices()
 
-    def load(self, setup: Setup) -> Outline:
+    def load(self, setup: Setup) -> NetworkInfo:
         """Also runs once, so that a network that fails is refused before it replaces one that works."""
         network = self._network = self._open(setup)
         steps = network.classify(self._picture).profile.steps
         seen, features = network.input_name, network.features
         self._kept = {seen, features, *setup.taps}
         nodes = {node.name: _info(node) for node in network.graph}
-        return Outline(
+        return NetworkInfo(
             network.name, network.device, network.labels, nodes, steps, features, seen, network.meaningless,
-            network.activation,
+            network.activation, network.session.notice,
         )  # fmt: skip
 
     def ping(self) -> None:
@@ -70,7 +70,7 @@ class Analyst:
         profile = result.profile
         return Answer(result.top, result.probabilities, crop, profile.ms, profile.total_ms, heat, problem, view)
 
-    def glance(self, picture: Array | str) -> list[Prediction]:
+    def top_five(self, picture: Array | str) -> list[Prediction]:
         """The top five of another picture."""
         return self._network.classify(picture).top
 
@@ -94,11 +94,10 @@ class Analyst:
 
     def _open(self, setup: Setup) -> engine.Network:
         """`engine.load`, except that what cannot classify is refused before it is compiled."""
-        options = setup.options
         model = describe(setup.network, dummies=setup.dummies, progress=self._progress, **setup.preparation)
         if model.refusal is not None:
             raise model.refusal
-        return engine.Network(model, options, taps=(model.input_name, *setup.taps), progress=self._progress)
+        return engine.Network(model, setup, taps=(model.input_name, *setup.taps), progress=self._progress)
 
 
 def _info(node: Node) -> NodeInfo:

@@ -7,22 +7,15 @@ from typing import Any
 
 from engine.networks import BUILT_IN, DEFAULT
 from engine.networks.config import CONFIG, PROCESSOR
+from engine.networks.options import MODEL_KEYWORDS
 from engine.options import Options
 
-_PREPARATION = ("labels", "data", "input_size", "preprocess", "mean", "std", "bgr", "crop", "activation")
 
-
-@dataclass(frozen=True)
-class Setup:
-    """The keywords of `engine.load`. `preparation` holds those that belong to this network alone."""
+@dataclass(frozen=True, kw_only=True)
+class Setup(Options):
+    """The arguments of `engine.load`. `preparation` holds the `ModelOptions`, which belong to this network alone."""
 
     network: str = DEFAULT
-    target: str = "cpu"
-    device: str | int | None = None
-    threads: int | None = None
-    fast_math: bool = False
-    enable_tuner: bool = False
-    tuner_file: str | Path | None = None
     dummies: tuple[str, ...] = ()
     taps: tuple[str, ...] = ()
     preparation: dict[str, Any] = field(default_factory=dict)
@@ -30,12 +23,9 @@ class Setup:
     @staticmethod
     def of(keywords: dict[str, Any]) -> "Setup":
         given = {name: value for name, value in keywords.items() if value is not None}
-        preparation = {name: given.pop(name) for name in _PREPARATION if name in given}
+        preparation = {name: given.pop(name) for name in MODEL_KEYWORDS if name in given}
         given |= {"network": network_name(given.get("network", DEFAULT)), "dummies": tuple(given.get("dummies", ()))}
         return Setup(**given, preparation=preparation)
-
-    def keywords(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "preparation"} | self.preparation
 
     def prepared(self, **changes: Any) -> "Setup":
         return replace(self, preparation=self.preparation | changes)
@@ -49,10 +39,6 @@ class Setup:
         shared = {"data": data} if data and network in BUILT_IN and Path(data, network).is_dir() else {}
         preparation = start.preparation if network == start.network else shared
         return replace(self.plain, network=network, preparation=preparation)
-
-    @property
-    def options(self) -> Options:
-        return Options(self.target, self.device, self.threads, self.fast_math, self.enable_tuner, self.tuner_file)
 
     @property
     def plain(self) -> "Setup":

@@ -1,4 +1,4 @@
-"""What the window and the engine's process say to each other."""
+"""The messages between the window's process and the engine worker."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,11 +19,11 @@ class NodeInfo(NamedTuple):
     shape: Shape
     """Empty for a picture, whose size is known only at run time."""
     marker: bool
-    """An edge or a mark, which does no work."""
+    """Whether it is an input, an output or a stage mark, which does no work."""
 
 
 @dataclass(frozen=True, eq=False)
-class Outline:
+class NetworkInfo:
     """What stays the same from frame to frame of a loaded network."""
 
     name: str
@@ -35,6 +35,7 @@ class Outline:
     input_name: str
     meaningless: bool
     activation: str | None
+    notice: str | None = None
 
     @cached_property
     def step_of(self) -> dict[str, int]:
@@ -44,13 +45,13 @@ class Outline:
 
     def edges(self) -> list[set[int]]:
         """For each step, the steps whose results it reads."""
-        makers: dict[str, set[int]] = {}
+        producers: dict[str, set[int]] = {}
         edges: list[set[int]] = [set() for _ in self.steps]
         for name, node in self.nodes.items():
-            makers[name] = set().union(*(makers[source] for source in node.inputs))
+            producers[name] = set().union(*(producers[source] for source in node.inputs))
             if (place := self.step_of.get(name)) is not None:
-                edges[place] |= {maker for maker in makers[name] if maker < place}
-                makers[name] = {place}
+                edges[place] |= {producer for producer in producers[name] if producer < place}
+                producers[name] = {place}
         return edges
 
 

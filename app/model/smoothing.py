@@ -1,4 +1,4 @@
-"""Predictions that a room can read: smoothed over time, and slow to change places."""
+"""Smooths predictions over time, with hysteresis in their order, so that they can be read on live video."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ import numpy as np
 from engine.tensor import Array
 
 TIME_CONSTANT = 0.3
-"""Seconds, so that the feel does not depend on the frame rate."""
+"""In seconds, so that the smoothing does not depend on the frame rate."""
 SURE_FROM, CLEAR_LEAD = 0.3, 0.1
-_LOYALTY = 1.04
+_HYSTERESIS = 1.04
 """A class overtakes the one above it only when it leads by this factor."""
 
 
@@ -20,7 +20,7 @@ def is_unsure(scores: Sequence[float], slack: float = 0.0) -> bool:
     return not (best >= SURE_FROM + slack and best - second >= CLEAR_LEAD + slack)
 
 
-class Steadier:
+class Smoother:
     def __init__(self) -> None:
         self._mean: Array | None = None
         self._time = 0.0
@@ -37,7 +37,7 @@ class Steadier:
             slack = 0.03 if self.unsure else -0.03
         self._time = time
         standing = self._mean.copy()
-        standing[self.order] *= _LOYALTY ** np.arange(len(self.order), 0, -1)
+        standing[self.order] *= _HYSTERESIS ** np.arange(len(self.order), 0, -1)
         self.order = np.argsort(-standing, kind="stable")[:count].tolist()
         self.scores = self._mean[self.order].tolist()
         self.unsure = is_unsure(self.scores, slack)

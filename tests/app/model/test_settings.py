@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from app.settings import Settings
-from app.setup import Setup
+from app.model.settings import Settings
+from app.model.setup import Setup
 
 
 @pytest.mark.parametrize(
@@ -45,9 +45,9 @@ def test_a_save_that_stops_halfway_leaves_the_old_settings(tmp_path, monkeypatch
 
 def test_only_what_can_be_loaded_again_is_remembered():
     settings = Settings()
-    settings.remember_setup(Setup("resnet18", "cl", 1, dummies=("fc",), enable_tuner=True))
-    settings.remember_setup(Setup("resnet50", preparation={"data": "weights"}))
-    assert settings.last_setup() == Setup("resnet18", "cl", 1)
+    settings.remember_setup(Setup("cl", 1, network="resnet18", dummies=("fc",), enable_tuner=True))
+    settings.remember_setup(Setup(network="resnet50", preparation={"data": "weights"}))
+    assert settings.last_setup() == Setup("cl", 1, network="resnet18")
     for source in ("rtsp://cam.local/a", "rtsp://ann:secret@cam.local/b", "http://cam.local/c?token=secret"):
         settings.remember(source)
     assert settings.recent == ["rtsp://cam.local/a"]

@@ -16,7 +16,7 @@ from contextlib import suppress
 from time import perf_counter
 from typing import IO, Concatenate, ParamSpec, TypeVar, cast
 
-from app.analyst import Analyst
+from app.model.worker import EngineWorker
 from engine.errors import EngineError
 from engine.options import Progress, quiet
 
@@ -27,12 +27,12 @@ _GRACE_S = 0.4
 """Between the request to end, on which a download removes its unfinished file, and the kill."""
 
 
-class ChildEnded(EngineError):
+class WorkerEnded(EngineError):
     """The child was killed or has crashed."""
 
 
-class Child:
-    """Calls the methods of an `Analyst` that lives in another process. Threads take turns."""
+class WorkerProcess:
+    """Calls the methods of an `EngineWorker` that lives in another process. Threads take turns."""
 
     def __init__(self) -> None:
         self.progress: Progress = quiet
@@ -41,7 +41,7 @@ class Child:
         # -P and the launcher keep a user's own modules out.
         # A group of its own keeps Ctrl+C out, and holds its children for `kill`.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", "import nodelens_launcher, app.child; app.child.serve()"],
+            [sys.executable, "-P", "-c", "import nodelens_launcher, app.model.process; app.model.process.serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pipesize=2**20,
@@ -50,7 +50,7 @@ class Child:
         )
         self._requests, self._replies = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
 
-    def call(self, method: Callable[Concatenate[Analyst, P], T], *args: P.args, **keywords: P.kwargs) -> T:
+    def call(self, method: Callable[Concatenate[EngineWorker, P], T], *args: P.args, **keywords: P.kwargs) -> T:
         with self._turn:
             try:
                 _send(self._requests, (method, args, keywords))
@@ -58,13 +58,13 @@ class Child:
                     self.progress(*reply[1])
             except (OSError, EOFError, ValueError, pickle.UnpicklingError):
                 self.kill()
-                raise ChildEnded(f"the engine's process ended unexpectedly (status {self._process.wait()})") from None
+                raise WorkerEnded(f"the engine's process ended unexpectedly (status {self._process.wait()})") from None
         if reply[0] == "error":
             raise reply[1]
         return cast(T, reply[1])
 
     def kill(self) -> None:
-        """Returns at once. A call in progress raises `ChildEnded`."""
+        """Returns at once. A call in progress raises `WorkerEnded`."""
         with self._ending:
             if self._deadline is None:
                 self._deadline = threading.Timer(_GRACE_S, self._signal, [True])
@@ -116,13 +116,13 @@ def serve() -> None:
             latest = task, done, perf_counter()
             reply("progress", (task, done, total))
 
-    analyst = Analyst(progress)
+    worker = EngineWorker(progress)
     with suppress(EOFError, pickle.UnpicklingError, KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         while True:
             method, args, keywords = pickle.load(requests)
             try:
-                reply("result", method(analyst, *args, **keywords))
+                reply("result", method(worker, *args, **keywords))
             except EngineError as error:
                 reply("error", error)
             except Exception as error:

@@ -1,0 +1,1 @@
+"""All state and work of the window, with no Qt. `WindowModel` takes requests and publishes a `Snapshot`."""

@@ -1,0 +1,155 @@
+"""The thread that classifies the newest frame. Frames that arrive while it is busy are skipped."""
+
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from app.model.loader import Loader, RunningNetwork
+from app.model.messages import Answer, Request
+from app.model.monitor import Monitor
+from app.model.playback import Playback
+from app.model.process import WorkerEnded
+from app.model.smoothing import Smoother, is_unsure
+from app.model.snapshot import Change, Classification, LoadedNetwork
+from app.model.timing import RunHistory
+from app.model.worker import EngineWorker
+from app.sources.base import Frame, Source
+from engine.accessors.outputs import Prediction
+from engine.errors import EngineError, GraphError
+
+STILL_RUNS, STILL_SECONDS = 15, 0.6
+"""A still picture is run again for a steady profile, until either limit is reached. Then nothing runs."""
+_DRAWING_SECONDS = 0.12
+"""Those runs wait this long, because drawing the answer would take one of their cores."""
+
+
+class _Job(NamedTuple):
+    source: Source
+    frame: Frame
+    running: RunningNetwork
+    request: Request
+    moving: bool
+
+
+class Inference:
+    def __init__(self, monitor: Monitor, playback: Playback, loader: Loader) -> None:
+        self._monitor, self._playback, self._loader = monitor, playback, loader
+        self.request = Request()
+        self.result: Classification | None = None
+        self.history = RunHistory()
+        self._smoother = Smoother()
+        self._asked_at = 0.0
+        self._done: _Job | None = None
+        monitor.start(self._work, "inference")
+
+    @property
+    def idle(self) -> bool:
+        return self._due() in (None, self._done)
+
+    def ask(self, **changes: Any) -> None:
+        """Changes those fields of the request."""
+        with self._monitor.lock:
+            if (request := replace(self.request, **changes)) != self.request:
+                self.request, self._asked_at = request, perf_counter()
+            self._monitor.changed(Change.REQUEST)
+
+    def scene_changed(self) -> None:
+        self.request, self.result = replace(self.request, region=None, heat=None), None
+        self._monitor.changed(Change.REQUEST | Change.RESULT)
+
+    def source_failed(self) -> None:
+        """The last frame counts as done, so that it is not classified again when the source recovers."""
+        self.result, self._done = None, self._job()
+        self._monitor.changed(Change.RESULT)
+
+    def network_replaced(self, old: LoadedNetwork | None, new: LoadedNetwork | None) -> None:
+        self._asked_at = perf_counter()
+        if not (old and new and old.info.labels == new.info.labels):
+            self.request = replace(self.request, heat=None)
+        if new is None:
+            self.result = None
+        self._monitor.changed(Change.REQUEST | Change.RESULT)
+
+    def _job(self) -> _Job | None:
+        source, frame, running = self._playback.source, self._playback.frame, self._loader.running
+        return _Job(source, frame, running, self.request, source.moving) if source and frame and running else None
+
+    def _due(self) -> _Job | None:
+        return None if self._playback.problem else self._job()
+
+    def _work(self) -> None:
+        monitor = self._monitor
+        sent: tuple[Frame, RunningNetwork] | None = None
+        while True:
+            with monitor.lock:
+                monitor.lock.wait_for(lambda: monitor.closed or not self.idle)
+                if monitor.closed:
+                    return
+                if (job := self._due()) is None:  # A source sets its problem without the lock.
+                    continue
+                since = max(job.frame.captured, self._asked_at)
+            try:
+                pixels = None if sent == (job.frame, job.running) else job.frame.pixels
+                sent = job.frame, job.running
+                answer = job.running.worker.call(EngineWorker.classify, pixels, job.request)
+                if self._publish(job, answer, since) and not job.moving:
+                    self._time_again(job)
+            except EngineError as error:
+                self._fail(job.running, error)
+            with monitor.lock:
+                self._done = job
+                if not job.moving:
+                    monitor.changed(Change.PROFILE)
+
+    def _publish(self, job: _Job, answer: Answer, since: float) -> bool:
+        """False if the answer is outdated. While the source moves, an answer to an earlier frame is not."""
+        playback, network = self._playback, job.running.network
+        with self._monitor.lock:
+            if job.source is not playback.source or job.running is not self._loader.running or playback.problem:
+                return False
+            if not job.moving and job.frame is not playback.frame:
+                return False
+            last = self.result
+            continues = last is not None and last.network is network and last.request.region == job.request.region
+            if not continues:
+                self.history.restart(network)
+            self.history.add(answer)
+            if not (continues and last and last.smoothed):
+                self._smoother = Smoother()
+            top, unsure = self._top(job, answer)
+            self.result = Classification(job.frame, network, job.request, answer, top, unsure, job.moving, since)
+            if answer.heat_problem and self.request.heat is not None:
+                self.ask(heat=None)
+                self._monitor.fail(GraphError(answer.heat_problem))
+            self._monitor.changed(Change.RESULT if continues else Change.RESULT | Change.PROFILE)
+        return True
+
+    def _top(self, job: _Job, answer: Answer) -> tuple[list[Prediction], bool]:
+        """The classes to show, and whether the best is unsure."""
+        if not job.moving:
+            return answer.top, is_unsure([prediction.score for prediction in answer.top])
+        smoother, labels = self._smoother, job.running.network.info.labels
+        smoother.add(answer.probabilities, job.frame.captured, len(answer.top))
+        ranked = zip(smoother.order, smoother.scores, strict=True)
+        return [Prediction(index, labels[index], score) for index, score in ranked], smoother.unsure
+
+    def _time_again(self, job: _Job) -> None:
+        monitor = self._monitor
+        with monitor.lock:
+            if len(self.history) < STILL_RUNS:
+                monitor.lock.wait_for(lambda: monitor.closed or self._due() != job, _DRAWING_SECONDS)
+        deadline = perf_counter() + STILL_SECONDS
+        while len(self.history) < STILL_RUNS and perf_counter() < deadline and self._due() == job:
+            answer = job.running.worker.call(EngineWorker.classify, None, Request(job.request.region))
+            with monitor.lock:
+                self.history.add(answer)
+
+    def _fail(self, running: RunningNetwork, error: EngineError) -> None:
+        with self._monitor.lock:
+            if running is not self._loader.running:
+                return  # It was replaced, which ends its process.
+            self.result = None
+        if isinstance(error, WorkerEnded):
+            self._loader.unload(running)
+        self._monitor.fail(error)
+        self._monitor.changed(Change.RESULT)

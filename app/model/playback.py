@@ -1,0 +1,57 @@
+"""The open source and its newest frame."""
+
+from collections.abc import Callable
+
+from app.model.monitor import Monitor
+from app.model.snapshot import Change
+from app.sources.base import Frame, Source
+
+
+class Playback:
+    """Both callbacks are called with the monitor's lock held.
+
+    `on_new_scene` is for a frame that does not continue the one before, and `on_problem` for a source that fails.
+    """
+
+    def __init__(self, monitor: Monitor, on_new_scene: Callable[[], None], on_problem: Callable[[], None]) -> None:
+        self._monitor, self._on_new_scene, self._on_problem = monitor, on_new_scene, on_problem
+        self.source: Source | None = None
+        self.frame: Frame | None = None
+
+    @property
+    def problem(self) -> str | None:
+        """Why there is no current frame. A frozen frame stays valid if its camera is lost."""
+        if self.source is None or (self.source.paused and self.frame is not None):
+            return None
+        return self.source.problem
+
+    def open(self, source: Source) -> None:
+        with self._monitor.lock:
+            self.stop()
+            self.source, self.frame = source, None
+            self._on_new_scene()
+            source.start(self._deliver, self._source_changed)
+            self._monitor.track(source.thread)
+            self._monitor.changed(Change.SOURCE | Change.FRAME)
+
+    def stop(self) -> None:
+        if self.source is not None:
+            self.source.stop()
+
+    def _deliver(self, source: Source, frame: Frame | None) -> None:
+        with self._monitor.lock:
+            if source is not self.source:
+                return
+            previous, self.frame = self.frame, frame
+            if source.moves and frame and previous and frame.size == previous.size:
+                self._monitor.changed(Change.FRAME)
+            else:
+                self._on_new_scene()
+                self._monitor.changed(Change.FRAME | Change.SOURCE)
+
+    def _source_changed(self, source: Source) -> None:
+        with self._monitor.lock:
+            if source is self.source:
+                if self.problem:
+                    self._on_problem()
+                self._monitor.changed(Change.SOURCE)

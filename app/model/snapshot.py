@@ -1,0 +1,149 @@
+"""The immutable state that widgets read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Flag, auto
+from pathlib import Path
+from typing import NamedTuple
+
+from app.model.messages import Answer, NetworkInfo, Request
+from app.model.setup import Setup
+from app.sources.base import Frame, SourceState
+from engine.accessors.outputs import Prediction
+from engine.backends.base import Device
+from engine.errors import EngineError
+from engine.profile import RunProfile
+from engine.tensor import Array
+
+
+class Change(Flag):
+    """The parts of a snapshot that may differ from the one before."""
+
+    SOURCE = auto()
+    FRAME = auto()
+    RESULT = auto()
+    PROFILE = auto()
+    NETWORK = auto()
+    REQUEST = auto()
+    TASKS = auto()
+    FAILURE = auto()
+    THUMBNAILS = auto()
+    SELECTION = auto()
+    CHOICES = auto()
+    """The devices, or the networks that need a download."""
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedNetwork:
+    setup: Setup
+    info: NetworkInfo
+
+
+@dataclass(frozen=True, eq=False)
+class Classification:
+    frame: Frame
+    network: LoadedNetwork
+    request: Request
+    answer: Answer
+    top: list[Prediction]
+    """Smoothed while the source moves; otherwise the answer's own."""
+    unsure: bool
+    smoothed: bool
+    since: float
+    """When it could first have been computed: the capture, or a later change of network or request."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: EngineError
+    setup: Setup | None = None
+    """The one that could not be loaded."""
+
+
+class TaskProgress(NamedTuple):
+    text: str
+    done: int = 0
+    total: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Thumbnail:
+    pixels: Array | None
+    label: str = ""
+    error: str = ""
+    setup: Setup | None = None
+    """The one that gave the label."""
+
+
+class Selection(NamedTuple):
+    name: str
+    is_stage: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Snapshot:
+    """All parts are from one moment. The profile is that of `network`; a result names the network that gave it."""
+
+    source: SourceState | None = None
+    frame: Frame | None = None
+    problem: str | None = None
+    """Why there is no current frame."""
+    network: LoadedNetwork | None = None
+    wanted: Setup = field(default_factory=Setup)
+    """The set-up that is being loaded, or else the one in use."""
+    loading: bool = False
+    request: Request = field(default_factory=Request)
+    result: Classification | None = None
+    idle: bool = True
+    """Whether the frame, the network and the request have been answered and timed."""
+    profile: RunProfile | None = None
+    """The medians of the latest runs."""
+    baseline_ms: float | None = None
+    """The frame time that this set-up had before its first Dummy."""
+    selection: Selection | None = None
+    task: TaskProgress | None = None
+    """The newest that the user should see."""
+    thumbnails: Mapping[Path, Thumbnail] = field(default_factory=dict)
+    devices: Sequence[Device] = ()
+    missing: frozenset[str] = frozenset()
+    """The built-in networks that need a download."""
+
+    @property
+    def pixels(self) -> Array | None:
+        """What is being classified: the frame, or its chosen region."""
+        if self.frame is None:
+            return None
+        left, top, right, bottom = self.request.region or (0, 0, *self.frame.size)
+        return self.frame.pixels[top:bottom, left:right]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The files in use, which no export may replace."""
+        setups = [self.wanted, self.network.setup] if self.network else [self.wanted]
+        return [*map(str, self.source.files if self.source else ()), *(name for s in setups for name in s.inputs)]
+
+    def thumbnail(self, path: Path) -> Thumbnail | None:
+        """Without its label if another set-up gave that."""
+        found = self.thumbnails.get(path)
+        return replace(found, label="") if found and found.setup != labelling_setup(self.network) else found
+
+    def selected_steps(self) -> list[int]:
+        if not (self.network and self.selection):
+            return []
+        info, (name, is_stage) = self.network.info, self.selection
+        if is_stage:
+            return [place for place, step in enumerate(info.steps) if step.stage == name]
+        return [info.step_of[name]] if name in info.step_of else []
+
+    def replaceable(self) -> list[str]:
+        """The selected nodes that a Dummy can stand in for, with all that was fused into them."""
+        if not self.network or self.network.setup.network != self.wanted.network:
+            return []
+        nodes, steps = self.network.info.nodes, self.network.info.steps
+        names = [name for place in self.selected_steps() for name in (steps[place].name, *steps[place].fused)]
+        return [name for name in names if not nodes[name].marker and nodes[name].type not in ("Crop", "Dummy")]
+
+
+def labelling_setup(network: LoadedNetwork | None) -> Setup | None:
+    """The part of a set-up that can change a label. A tap cannot."""
+    return replace(network.setup, taps=()) if network else None

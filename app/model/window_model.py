@@ -1,0 +1,298 @@
+"""The model's one entrance: it takes the window's requests, and gathers its parts' state into a `Snapshot`."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any, TypeVar
+
+from app.model import jobs
+from app.model.inference import Inference
+from app.model.loader import Loader
+from app.model.monitor import Monitor, Pending
+from app.model.playback import Playback
+from app.model.settings import Settings
+from app.model.setup import Setup, network_name
+from app.model.snapshot import Change, LoadedNetwork, Selection, Snapshot
+from app.model.tasks import Task, TaskRunner
+from app.model.thumbnails import ThumbnailCache
+from app.model.worker import EngineWorker
+from app.sources.base import Source
+from app.sources.cameras import Camera, CameraDevice, Size, ask_permission
+from app.sources.choice import choose_source
+from app.sources.pictures import Pasted, Pictures
+from app.sources.video import Video
+from engine.backends.base import Device
+from engine.errors import EngineError
+from engine.networks import BUILT_IN
+from engine.profile import RunProfile
+from engine.tensor import Array
+
+T = TypeVar("T")
+
+MEASURE_EVERY = 0.5
+"""Seconds between two refreshes of the times, while the source moves. Faster figures cannot be read."""
+_CLOSING_S = 0.7
+
+
+class WindowModel:
+    """Its methods are for the window's thread, and return at once. `snapshot` may be called from any thread."""
+
+    def __init__(self, settings: Settings, start: Setup) -> None:
+        """Starts loading `start`, the set-up that the command line or the settings gave."""
+        self.settings, self.start = settings, start
+        self._monitor = monitor = Monitor()
+        self._tasks = TaskRunner(monitor)
+        self._playback: Playback = Playback(
+            monitor, lambda: self._inference.scene_changed(), lambda: self._inference.source_failed()
+        )
+        self._loader: Loader = Loader(monitor, self._tasks, lambda old, new: self._inference.network_replaced(old, new))
+        self._inference = Inference(monitor, self._playback, self._loader)
+        self._thumbnails = ThumbnailCache(monitor, self._loader, lambda: self._inference.idle)
+        self._adopted: LoadedNetwork | None = None
+        """The network as of the last `update`, to which the profile and the selection belong."""
+        self._profile: RunProfile | None = None
+        self._measured_at = 0.0
+        self._selection: Selection | None = None
+        self._baseline: tuple[Setup, float] | None = None
+        self._answered: Setup | None = None
+        self._before_camera: Sequence[str] = ()
+        self._devices: Sequence[Device] | None = None
+        self._missing: frozenset[str] = frozenset()
+        self._loader.load(start)
+
+    # What the window reads.
+
+    @property
+    def closed(self) -> bool:
+        return self._monitor.closed
+
+    def listen(self, wake: Callable[[], None]) -> None:
+        """`wake` is called from any thread when `update` is due."""
+        self._monitor.wake = wake
+        self._monitor.changed(~Change(0))
+        wake()
+
+    def snapshot(self) -> Snapshot:
+        playback, loader, inference = self._playback, self._loader, self._inference
+        with self._monitor.lock:
+            network, task, baseline = loader.network, self._tasks.current, self._baseline
+            return Snapshot(
+                source=playback.source.state() if playback.source else None,
+                frame=playback.frame,
+                problem=playback.problem,
+                network=network,
+                wanted=loader.wanted,
+                loading=loader.loading,
+                request=inference.request,
+                result=inference.result,
+                idle=inference.idle,
+                profile=self._profile if network is self._adopted else None,
+                baseline_ms=baseline[1] if baseline and network and network.setup.plain == baseline[0] else None,
+                selection=self._selection,
+                task=task.progress if task else None,
+                thumbnails=self._thumbnails.entries,
+                devices=self._devices or (),
+                missing=self._missing,
+            )
+
+    def update(self) -> tuple[Snapshot, Pending]:
+        """The present state, and all that has happened since the last call."""
+        with self._monitor.lock:
+            pending, network, old = self._monitor.take(), self._loader.network, self._adopted
+            change = pending.change
+            if network is not old:
+                self._adopt(network)
+                change |= Change.NETWORK | Change.PROFILE
+            if Change.RESULT in change and perf_counter() > self._measured_at + MEASURE_EVERY:
+                change |= Change.PROFILE
+            if Change.PROFILE in change:
+                runs = self._inference.history.runs_of(network)
+                self._profile, self._measured_at = RunProfile.percentile(runs) if runs else None, perf_counter()
+            snapshot = self.snapshot()
+        if network is not None and network is not old:
+            self._remember(network.setup)
+        return snapshot, pending._replace(change=change)
+
+    # The source.
+
+    def open(self, names: Sequence[str]) -> None:
+        """Pictures, folders, a video or a stream. With nothing, the sample photos."""
+        try:
+            source = choose_source(names)
+        except EngineError as error:
+            self.fail(error)
+            return
+        self._before_camera = names
+        self._show(source)
+        if len(names) == 1:
+            self.settings.remember(names[0])
+            self.settings.save()
+
+    def paste(self, pixels: Array) -> None:
+        self._show(Pasted(pixels))
+
+    def start_camera(self, wanted: CameraDevice | int | None = None) -> None:
+        ask_permission()
+        self._show(Camera(wanted, self.settings.camera_size, self._playback.source))
+
+    def toggle_camera(self) -> None:
+        if isinstance(self._playback.source, Camera):
+            self.open(self._before_camera)
+        else:
+            self.start_camera()
+
+    def set_camera_size(self, size: Size) -> None:
+        self.settings.resolution = f"{size[0]}x{size[1]}"
+        if isinstance(camera := self._playback.source, Camera):
+            self.start_camera(camera.wanted)
+
+    def pause(self, paused: bool | None = None) -> None:
+        """With None, toggles."""
+        if (source := self._playback.source) is not None:
+            source.pause(not source.paused if paused is None else paused)
+
+    def step(self, by: int) -> None:
+        if isinstance(source := self._playback.source, Pictures | Video):
+            source.step(by)
+
+    def show_picture(self, index: int) -> None:
+        if isinstance(pictures := self._playback.source, Pictures):
+            pictures.show(index)
+
+    def seek(self, seconds: float) -> None:
+        if isinstance(video := self._playback.source, Video):
+            video.seek(seconds)
+
+    def retry_source(self) -> None:
+        if (source := self._playback.source) is not None:
+            source.retry()
+
+    def want_thumbnails(self, paths: Sequence[Path]) -> None:
+        self._thumbnails.want(paths)
+
+    def ask(self, **changes: Any) -> None:
+        """Changes those fields of the `Request`."""
+        self._inference.ask(**changes)
+
+    # The network.
+
+    def use(self, setup: Setup) -> None:
+        self._loader.use(setup)
+
+    def use_answer(self, setup: Setup) -> None:
+        """For labels, a size, a preprocessing or an activation that the user chose. It is remembered if it loads."""
+        self._answered = setup
+        self.use(setup)
+
+    def change(self, **changes: Any) -> None:
+        self.use(replace(self._loader.wanted, **changes))
+
+    def tune(self) -> None:
+        self._loader.load(self._loader.wanted, tune=True)
+
+    def with_network(self, setup: Setup, network: str) -> Setup:
+        network = network_name(network)
+        return setup if network == setup.network else self.settings.answered(setup.on(network, self.start))
+
+    def use_network(self, network: str) -> None:
+        self.use(self.with_network(self._loader.wanted, network))
+
+    def next_network(self, by: int) -> None:
+        """Among those that need no download."""
+        wanted = self._loader.wanted.network
+        present = [name for name in BUILT_IN if name not in self._missing or name == wanted]
+        if ready := [*present, *sorted(self.settings.networks)]:
+            self.use_network(ready[(ready.index(wanted) + by) % len(ready) if wanted in ready else 0])
+
+    def select(self, selection: Selection | None) -> None:
+        if selection != self._selection:
+            self._selection = selection
+            self._monitor.changed(Change.SELECTION)
+
+    def replace_with_dummy(self) -> None:
+        now = self.snapshot()
+        if not (now.network and now.selection and (names := now.replaceable())):
+            return
+        if now.profile and not now.network.setup.dummies:
+            self._baseline = now.network.setup.plain, now.profile.total_ms
+        if now.selection.is_stage and now.selection.name and now.selection.name not in now.network.info.nodes:
+            names = [now.selection.name]
+        self.change(dummies=tuple(dict.fromkeys([*now.wanted.dummies, *names])))
+
+    def answers_within(self, seconds: float) -> bool:
+        """Whether the engine's process does. One that has ended raises `WorkerEnded`. This call blocks."""
+        if (running := self._loader.running) is None:
+            return True
+        pool = ThreadPoolExecutor(1, "ping")
+        try:
+            pool.submit(running.worker.call, EngineWorker.ping).result(seconds)
+        except TimeoutError:
+            return False
+        finally:
+            pool.shutdown(wait=False)
+        return True
+
+    # Background work.
+
+    def run(self, title: str, work: Callable[[Task], T], done: Callable[[T], None]) -> Callable[[], None]:
+        """`work` in a thread, then `done` in the window's, unless it failed. Returns the function that cancels it."""
+
+        def both(task: Task) -> None:
+            result = work(task)
+            self._monitor.defer(lambda: None if task.cancelled else done(result))
+
+        return self._tasks.start(title, both).cancel
+
+    def cancel_task(self) -> None:
+        if (task := self._tasks.current) is not None:
+            task.cancel()
+
+    def look_for_devices(self) -> None:
+        """Starting every driver takes a core for a moment, so it is done once, when the list is first needed."""
+
+        def found(devices: list[Device]) -> None:
+            self._devices = devices
+            self._monitor.changed(Change.CHOICES)
+
+        if self._devices is None:
+            self._devices = ()
+            self.run("", jobs.find_devices, found)
+
+    def look_for_downloads(self) -> None:
+        def found(missing: frozenset[str]) -> None:
+            self._missing = missing
+            self._monitor.changed(Change.CHOICES)
+
+        self.run("", jobs.find_missing, found)
+
+    def fail(self, error: EngineError) -> None:
+        self._monitor.fail(error)
+
+    def close(self) -> bool:
+        """Whether every thread has ended. Only the first call waits for them."""
+        with self._monitor.lock:
+            timeout = 0 if self.closed else _CLOSING_S
+            self._monitor.close()
+            self._tasks.cancel_all()
+            self._playback.stop()
+        self._loader.unload()
+        return self._monitor.join(timeout)
+
+    def _show(self, source: Source) -> None:
+        self._thumbnails.clear()
+        self._playback.open(source)
+
+    def _adopt(self, network: LoadedNetwork | None) -> None:
+        old, self._adopted = self._adopted, network
+        if not (old and network and old.setup.network == network.setup.network):
+            self._selection = None
+        if network is not None:
+            self._missing -= {network.setup.network}
+
+    def _remember(self, setup: Setup) -> None:
+        if setup == self._answered:
+            self.settings.remember_answers(setup)
+        self.settings.remember_setup(setup)
+        self.settings.save()

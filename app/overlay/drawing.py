@@ -1,0 +1,119 @@
+"""The overlay's layout and drawing: the top five, the strip of node times, and the crop."""
+
+from bisect import bisect_right
+from itertools import accumulate
+
+from app.overlay import colours
+from app.overlay.canvas import Canvas, Colour, Font, Rect, rgba
+from app.overlay.content import Strip, TopFive, Verdict
+from app.overlay.figures import milliseconds, percent
+from engine.profile import RunProfile
+
+WHITE, GREY = rgba("#ffffff"), rgba("#b4bccb")
+_PANEL, _EDGE, _TRACK = (13, 15, 21, 220), (255, 255, 255, 28), (255, 255, 255, 36)
+_GREEN, _HOT, _DULL = rgba("#5fd68a"), rgba("#f48220"), rgba("#8791a3")
+_HEADINGS = {Verdict.NORMAL: GREY, Verdict.UNSURE: rgba(colours.WARNING), Verdict.INVALID: rgba("#ff7b7b")}
+
+
+class Overlay:
+    """All sizes are multiples of `unit`, the height of ordinary text, so one layout serves a laptop and a projector."""
+
+    def __init__(self, width: float, height: float, unit: float, *, presenting: bool = False) -> None:
+        self.unit, self.presenting = unit, presenting
+        margin = 0.9 * unit
+        left, top, row_width = margin + 0.9 * unit, margin + 2.1 * unit, (18 if presenting else 16.5) * unit
+        heights = [3.0 if presenting else 2.6, *[2.05] * 4]
+        tops = list(accumulate(heights, initial=0.0))
+        self.rows = [Rect(left, top + y * unit, row_width, h * unit) for y, h in zip(tops, heights, strict=False)]
+        self.top_box = Rect(margin, margin, row_width + 1.8 * unit, (tops[-1] + 2.7) * unit)
+        self._strip_unit = small = 0.62 * unit if presenting else unit
+        self.strip_box = Rect(margin, height - margin - 3.9 * small, width - 2 * margin, 3.9 * small)
+        self._bar = self.strip_box.inset(0.8 * small, 2.15 * small, 0.8 * small, 0.7 * small)
+
+    def row_at(self, x: float, y: float) -> int | None:
+        return next((place for place, row in enumerate(self.rows) if row.contains(x, y)), None)
+
+    def step_at(self, x: float, y: float, profile: RunProfile) -> int | None:
+        if not self._bar.inset(top=-4, bottom=-8).contains(x, y):
+            return None
+        place = bisect_right(self._step_edges(profile), x) - 1
+        return place if place < len(profile) else None
+
+    def step_box(self, step: int, profile: RunProfile) -> Rect:
+        left, right = self._step_edges(profile)[step : step + 2]
+        return self._bar._replace(left=left, width=right - left)
+
+    def draw_top(self, canvas: Canvas, top: TopFive) -> None:
+        unit, rows, verdict = self.unit, self.rows[: len(top.predictions)], top.heading.verdict
+        box = self.top_box._replace(height=rows[-1].bottom + 0.6 * unit - self.top_box.top)
+        draw_panel(canvas, box, unit)
+        line = Rect(rows[0].left, box.top + 0.5 * unit, rows[0].width, 1.5 * unit)
+        if top.badge and verdict is not Verdict.INVALID:
+            taken = canvas.text(line, top.badge, _GREEN if top.live else GREY, Font(0.8 * unit, bold=True), "right")
+            line = line.inset(right=taken + unit)
+        canvas.text(line, top.heading.text, _HEADINGS[verdict], Font(0.88 * unit, bold=verdict is not Verdict.NORMAL))
+        for place in range(len(rows)):
+            self._draw_row(canvas, top, place)
+
+    def draw_strip(self, canvas: Canvas, strip: Strip) -> None:
+        unit, bar, profile, times = self._strip_unit, self._bar, strip.profile, strip.profile.ms.clip(0)
+        draw_panel(canvas, self.strip_box, unit)
+        line, font = Rect(bar.left, self.strip_box.top + 0.35 * unit, bar.width, 1.6 * unit), Font(0.92 * unit)
+        line = line.inset(left=canvas.text(line, milliseconds(profile.total_ms), WHITE, Font(unit, bold=True)) + unit)
+        if strip.rates:
+            line = line.inset(right=canvas.text(line, strip.rates, WHITE, font, "right") + unit)
+        marked = list(strip.selected) or [int(times.argmax())]
+        name = strip.selection_name if strip.selected else f"slowest: {profile.steps[marked[0]].name}"
+        canvas.text(line, f"{name} · {milliseconds(times[marked].sum())}", GREY, font, elide_middle=True)
+
+        edges, top, height = [round(x) for x in self._step_edges(profile)], round(bar.top), round(bar.height)
+        canvas.fill(Rect(edges[-1], top, round(bar.right) - edges[-1], height), _TRACK)  # The overhead.
+        selected = set(strip.selected)
+        for place, step in enumerate(profile.steps):
+            if (width := edges[place + 1] - edges[place]) > 0:
+                colour = rgba(colours.of_type(step.type), 255 if place in selected or not selected else 90)
+                canvas.fill(Rect(edges[place], top, width - 1 if width > 2 else width, height), colour)
+        left, right = edges[marked[0]], edges[marked[-1] + 1]
+        canvas.fill(Rect(left, top + height + 2, max(right - left - 1, 2), 2), WHITE)
+
+    def draw_crop(self, canvas: Canvas, crop: Rect, caption: str) -> None:
+        canvas.outline(crop.inset(-1, -1, -1, -1), (0, 0, 0, 70))
+        canvas.outline(crop, (255, 255, 255, 190))
+        font = Font(self.rows[-1].height * (0.3 if self.presenting else 0.43))
+        width = canvas.text_width(caption[:80], font) + 1.2 * font.pixels
+        tag = Rect(crop.right - width - 5, max(crop.top, 0) + 5, width, 1.8 * font.pixels)
+        if width + 10 < crop.width and not tag.intersects(self.top_box):
+            canvas.fill(tag, (13, 15, 21, 170), font.pixels / 3)
+            canvas.text(tag, caption, WHITE, font, "centre")
+
+    def _draw_row(self, canvas: Canvas, top: TopFive, place: int) -> None:
+        unit, row, prediction, verdict = self.unit, self.rows[place], top.predictions[place], top.heading.verdict
+        hot, leads = prediction.index == top.heat_class, place == 0 and verdict is Verdict.NORMAL
+        if hot or place == top.hovered_row:
+            shade = row.inset(-0.45 * unit, 0, -0.45 * unit, -0.1 * unit)
+            canvas.fill(shade, (255, 255, 255, 42 if hot else 22), 0.4 * unit)
+        first_size = 1.5 if self.presenting else 1.25
+        line, size = row.inset(bottom=0.45 * unit), first_size if place == 0 else 1
+        score = percent(prediction.score, 0 if top.smoothed else 1)  # On live video, a tenth would only flicker.
+        taken = canvas.text(line, score, WHITE if leads else GREY, Font(min(size, 1.25) * unit), "right")
+        label, line = prediction.label.split(", ")[0], line.inset(right=taken + 0.6 * unit)
+        if (needed := canvas.text_width(label[:99], Font(size * unit, leads))) > line.width:
+            size = max(size * line.width / needed - 0.05, 0.9)
+        canvas.text(line, label, GREY if verdict is Verdict.INVALID else WHITE, Font(size * unit, leads))
+        bar = Rect(row.left, row.bottom - 0.5 * unit, row.width, 0.3 * unit)
+        canvas.fill(bar, _TRACK, 0.15 * unit)
+        if prediction.score > 0:
+            usual = rgba(colours.ACCENT) if verdict is Verdict.NORMAL else _DULL
+            filled = bar._replace(width=max(bar.width * min(prediction.score, 1), bar.height))
+            canvas.fill(filled, _HOT if hot else usual, 0.15 * unit)
+
+    def _step_edges(self, profile: RunProfile) -> list[float]:
+        """Where each step starts on the bar, and where the last ends."""
+        times = profile.ms.clip(0)
+        scale = self._bar.width / max(profile.total_ms, float(times.sum()))
+        return [self._bar.left, *(self._bar.left + times.cumsum() * scale).tolist()]
+
+
+def draw_panel(canvas: Canvas, box: Rect, unit: float, edge: Colour = _EDGE) -> None:
+    canvas.fill(box, _PANEL, 0.7 * unit)
+    canvas.outline(box, edge, 0.7 * unit)
