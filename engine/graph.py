@@ -27,7 +27,7 @@ class Node:
     spec: Spec
     weights: Mapping[str, Weight] = field(default_factory=dict)
     covers: tuple[str, ...] = ()
-    """The user's nodes whose work this does, the anchor one first. Passes keep it true."""
+    """The user's nodes that this one computes, the anchor first. Passes keep the list up to date."""
 
 
 class Graph:

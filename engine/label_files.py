@@ -71,7 +71,8 @@ def _table(lines: Sequence[Line], delimiter: str, path: str | Path) -> list[str]
             return None
         return [_name(row, named[:1]) for row in rows[1:]]
     # pandas numbers its columns where they have no names.
-    start += not rows[start][0] and rows[start][1:] == [str(column) for column in range(len(rows[start]) - 1)]
+    if not rows[start][0] and rows[start][1:] == [str(column) for column in range(len(rows[start]) - 1)]:
+        start += 1
     titles, body = [heading(cell) for cell in rows[start - 1]] if start else [], rows[start:]
     width = min(map(len, body), default=0)
     numeric = [c for c in range(width) if all(whole_number(row[c]) is not None for row in body)]
@@ -86,7 +87,7 @@ def _table(lines: Sequence[Line], delimiter: str, path: str | Path) -> list[str]
                     f"{path}, line {odd.number}: it lacks the class number or the name that the others have"
                 )
         return None
-    # Above a class 0 there can be no class, so a line there is a title.
+    # No class comes before class 0, so a line above it is a title.
     if start and len(titles) < 2 and not any(whole_number(row[numeric[0]]) == 0 for row in body):
         raise InputError(f"{path}, line {lines[start - 1].number}: it has no class number, and is no row of headings")
     titles = titles if len(titles) > 1 else []

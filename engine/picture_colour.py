@@ -19,7 +19,7 @@ Converter = Callable[["Image"], "Image"]
 _MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
 """By a profile's colour space."""
 _SRGB_WITHIN = 0.5
-"""Levels, on average. The many sRGB profiles in use differ by their rounding."""
+"""The mean difference in levels up to which a profile counts as sRGB. sRGB profiles differ by rounding."""
 
 
 def srgb_converter(image: "Image", space: ColourSpace) -> Converter | None:
@@ -47,7 +47,7 @@ def _by_code_points(space: ColourSpace, strip: "Image") -> "Image":
 
 @lru_cache(16)
 def _transform(profile: bytes) -> "ImageCmsTransform | None":
-    """None if it would change nothing, which a lattice of colours tells."""
+    """None if it changes nothing on a lattice of test colours."""
     from PIL import Image, ImageCms
 
     try:

@@ -151,7 +151,7 @@ def _check_data(image: "Image", file: BinaryIO) -> None:
             if _LOST_PIXELS.search(str(warning)):
                 raise
     elif image.format in ("AVIF", "HEIF"):
-        # These decode any bytes, but never end in many zeros, as a download does that stopped in a full-length file.
+        # These formats decode any bytes. A long run of zeros at the end marks a preallocated, unfinished download.
         data = file.read()
         if len(data) - len(data.rstrip(b"\0")) > max(256, len(data) // 20) + len(image.info.get("exif") or b""):
             raise OSError("its end is blank")
@@ -179,7 +179,8 @@ def _white(image: "Image") -> tuple[float, bool] | None:
     tags = getattr(image, "tag_v2", {})
     bits, inverted = tags.get(_BITS_PER_SAMPLE, (16,))[0], tags.get(_PHOTOMETRIC) == 0
     if image.mode != "F" and bits <= 16:
-        return 2 ** (bits - (tags.get(_SAMPLE_FORMAT) == (2,))) - 1, inverted
+        signed = tags.get(_SAMPLE_FORMAT) == (2,)
+    return 2 ** (bits - 1 if signed else bits) - 1, inverted
     # Floats and 32-bit integers state no range: take the smallest usual one that holds the picture.
     levels = np.asarray(image)
     if not np.isfinite(levels).all():

@@ -26,8 +26,8 @@ from engine.nodes import (
 )  # fmt: skip
 from engine.nodes.elementwise import ACTIVATIONS, ELTWISE
 
-EXACT, FAST = 2e-5, 1e-2
-"""Largest errors, as a part of the largest output: in float32, and with fast math."""
+TOLERANCES = {"float32": 3e-6, "int16": 1.2e-3, "float16": 2e-3}
+"""As a part of the largest output. Each is about twice the worst error of its arithmetic in this suite."""
 RELU = Activation("relu")
 CASES = {}
 
@@ -81,8 +81,12 @@ class Bench:
         for name in names:
             node = graph[graph[name].inputs[0]] if name not in taps else graph[name]
             where = f"{name}: {node.op} on {[graph[source].spec.shape for source in node.inputs]}"
-            assert_close(found[name], expected[name], FAST if options.fast_math else EXACT, where)
+            assert_close(found[name], expected[name], TOLERANCES[arithmetic_of(session)], where)
         return session.profile
+
+
+def arithmetic_of(session):
+    return next((note for note in session.device.split(", ") if note in TOLERANCES), "float32")
 
 
 def assert_close(found, expected, tolerance, where=""):
@@ -347,4 +351,4 @@ def check_pictures(options, sizes=((1, 1), (37, 23), (48, 64), (301, 200), (5, 4
                 apart = np.abs(found["resize"] - expected["resize"])
                 assert apart.max() <= 1 and apart.mean() < 0.02, (height, width, picture.strides)
                 normalized = s.graph["normalize"].op.compute([found["resize"]], {})
-                assert_close(found["output"], normalized, EXACT)
+                assert_close(found["output"], normalized, TOLERANCES["float32"])

@@ -14,9 +14,11 @@ from engine import GraphError, Layout, nodes, tensor
 from engine.nodes import filters
 from engine.nodes.base import Movement
 from engine.nodes.elementwise import ACTIVATIONS, ELTWISE
-from tests.operators import EXACT, FAST, Bench, assert_close
+from tests.operators import Bench, arithmetic_of, assert_close
 
 NOISE, MOST_GAIN, LARGEST = 1e-4, 12, 60_000
+TOLERANCES = {"float32": (8e-6, 1e-5), "int16": (6e-4, 4e-3), "float16": (7e-4, 2.6e-3)}
+"""The error for each unit of a tensor's gain, and the most for any. Each is twice the worst over 1,500 graphs."""
 CHANNELS = [1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 40, 48, 63, 64, 65, 96, 130, 256]
 SIDES = [1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 13, 14, 15, 16, 17, 23, 29, 33]
 TYPES = [tensor.U8, tensor.S8, tensor.U16, tensor.S16, tensor.U32, tensor.S32, tensor.F16, tensor.qs8(5),
@@ -51,8 +53,9 @@ class RandomGraph(Bench):
 
     def verify(self, session, feeds=None):
         found = session.compute(feeds or self.feeds, self.kept)
+        per_gain, most = TOLERANCES[arithmetic_of(session)]
         for name in self.kept:
-            tolerance = (FAST if session.options.fast_math else EXACT) * max(1, self._gains[name])
+            tolerance = min(per_gain * max(1, self._gains[name]), most)
             assert_close(found[name], self.values[name], tolerance, f"{name} on {session.device}, in\n{self}")
 
     def add(self, s, *ops, others=()):

@@ -80,7 +80,7 @@ def _files(name: str) -> list[str]:
 
 def _sample(call: Namespace, network: Network, file: str, pictures: Iterator[Array | InputError]) -> loading.Sample:
     if loading.is_npy(file):
-        return loading.read_npy(file, network.model, call.npy_layout, member=True)
+        return loading.read_npy(file, network.model, call.npy_layout, batch_item=True)
     if isinstance(picture := next(pictures), InputError):
         empty = os.path.isdir(file)  # noqa: PTH112 - never raises
         raise InputError(f"{file}: {why_empty(file)}" if empty else picture)

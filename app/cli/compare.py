@@ -55,7 +55,7 @@ def _second(first: Setup, call: Namespace) -> Setup:
 
 
 def _two_networks(first: Setup, second: Setup, terminal: Terminal) -> list[Model]:
-    """The options for pictures and labels were typed once, and go to each network that they suit."""
+    """Gives each of the preprocessing and label options to the networks that it fits."""
     shared = {name: value for name, value in first.preparation.items() if name in _SHARED}
     setups = [first.without(*shared), second]
     for name in ("input_size", "labels", "crop"):

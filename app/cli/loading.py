@@ -66,8 +66,8 @@ def refuse_address(name: str) -> None:
         raise OptionError(f"{shown_address(name)} is not a file: a stream opens in the window, with no command")
 
 
-def read_npy(name: str, model: Model, layout: str | None, *, member: bool = False) -> Sample:
-    """The network's own input, or the RGB uint8 pixels of a picture. With `member`, one picture of a fixed batch."""
+def read_npy(name: str, model: Model, layout: str | None, *, batch_item: bool = False) -> Sample:
+    """The network's own input, or a picture's RGB uint8 pixels. With `batch_item`, one picture of a fixed batch."""
     values = open_npy(name)
     if model.framing is not None and values.dtype == PICTURE.dtype.numpy and values.ndim == 3:
         PICTURE.check(values, name)
@@ -75,7 +75,7 @@ def read_npy(name: str, model: Model, layout: str | None, *, member: bool = Fals
     if len(model.inputs) != 1:
         raise InputError(f"{name}: {model.name} takes {len(model.inputs)} inputs, and an .npy file holds one")
     ((input_name, spec),) = model.inputs.items()
-    spec = model.member(input_name) if member else spec
+    spec = model.batch_item(input_name) if batch_item else spec
     own = Layout.NHWC if len(spec.shape) == 4 and spec.shape[3] <= 4 < spec.shape[1] else Layout.NCHW
     tensor = Tensor(input_name, spec, own)
     NumPyBinLoader(name, Layout(layout) if layout else own).access(tensor)
@@ -104,7 +104,7 @@ def files_read(setup: Setup, *names: str | Path | None) -> list[str | Path]:
 
 
 def check_export(path: str | Path, suffixes: Sequence[str], inputs: Sequence[str | Path]) -> None:
-    """Found before any work is done, an export that cannot be written is a wrong call."""
+    """Before any work is done, an export that cannot be written counts as a wrong call (status 2)."""
     try:
         exports.check_destination(path, suffixes, inputs)
     except exports.ExportError as error:

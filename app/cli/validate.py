@@ -19,7 +19,7 @@ def validate(call: Namespace, terminal: Terminal) -> int:
     with loading.compiled(model, setup, terminal) as network, closing(source.pictures()) as pictures:
         for picture in pictures:
             counts.count([prediction.index for prediction in network.classify(picture).top])
-            del picture  # A huge one goes before the next is decoded.
+            del picture  # Frees a large picture before the next is decoded.
             terminal.progress("Validating", counts.images + len(source.unreadable), len(source.examples))
 
     for example, error in source.unreadable:

@@ -2,6 +2,9 @@
 
 Emitting code holds the GIL, a compile cannot be interrupted, and a driver may abort. In a child none of that
 reaches the window: cancelling is killing, and a network's memory goes back to the system with its process.
+
+Messages are pickled straight onto the pipes. `multiprocessing.Connection` copies an array several times on the way,
+and takes four times as long: 6 ms for a 720p frame, and 60 ms at 4K.
 """
 
 import os
@@ -32,14 +35,14 @@ class WorkerEnded(EngineError):
 
 
 class WorkerProcess:
-    """Calls the methods of an `EngineWorker` that lives in another process. Threads take turns."""
+    """Calls the methods of an `EngineWorker` in another process. Calls from several threads run one at a time."""
 
     def __init__(self) -> None:
         self.progress: Progress = quiet
         self._turn, self._ending = threading.Lock(), threading.Lock()
         self._deadline: threading.Timer | None = None
         # -P and the launcher keep a user's own modules out.
-        # A group of its own keeps Ctrl+C out, and holds its children for `kill`.
+        # In a process group of its own, it gets no Ctrl+C from the terminal, and `kill` reaches its children.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", "import nodelens_launcher, app.model.process; app.model.process.serve()"],
             stdin=subprocess.PIPE,

@@ -39,10 +39,6 @@ class Overlay:
         place = bisect_right(self._step_edges(profile), x) - 1
         return place if place < len(profile) else None
 
-    def step_box(self, step: int, profile: RunProfile) -> Rect:
-        left, right = self._step_edges(profile)[step : step + 2]
-        return self._bar._replace(left=left, width=right - left)
-
     def draw_top(self, canvas: Canvas, top: TopFive) -> None:
         unit, rows, verdict = self.unit, self.rows[: len(top.predictions)], top.heading.verdict
         box = self.top_box._replace(height=rows[-1].bottom + 0.6 * unit - self.top_box.top)

@@ -10,7 +10,7 @@ def is_address(text: str) -> bool:
 
 
 def shown_address(url: str) -> str:
-    """Scheme, host and as much of the path as is plain. An address that this leaves whole is safe to remember."""
+    """Scheme, host, and the path up to any part that may be secret. An address that is unchanged is safe to store."""
     scheme, _, rest = url.partition("://")
     # People paste passwords without escaping them, so everything up to the last @ goes.
     before, _, rest = rest.rpartition("@")

@@ -33,7 +33,7 @@ class Converter:
 
     def pixels(self, frame: av.VideoFrame, pixel_aspect: Fraction | int = 1) -> Array:
         """RGB uint8."""
-        # The short side of a pixel is never squeezed, so no detail is lost.
+        # Non-square pixels are corrected by stretching, never by shrinking, so no detail is lost.
         width, height = frame.width * max(pixel_aspect, 1), frame.height / min(pixel_aspect, 1)
         space = ColourSpace(frame.color_primaries, frame.color_trc)
         scale = 1 if space.is_srgb else min(_LARGEST_CONVERTED / max(width, height), 1)

@@ -9,7 +9,7 @@ from engine.tensor import Array
 
 LARGEST_VIEW, SMALLEST_VIEW = 8192, 320
 
-cv2.setNumThreads(0)  # Its pool would take cores from the engine to save a fraction of a millisecond.
+cv2.setNumThreads(0)  # OpenCV's thread pool would take cores from the engine, to save a fraction of a millisecond.
 
 
 def shrunk(pixels: Array, longest: int) -> Array:
@@ -28,7 +28,7 @@ def still_frame(pixels: Array, name: str, started: float) -> Frame:
 
 
 def moving_frame(pixels: Array, name: str, seconds: float) -> Frame:
-    """A frame whose decoding took that long, and counts as having ended just now."""
+    """A frame whose decoding took that long and has just ended."""
     started = perf_counter() - seconds
     view = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGRA)
     return Frame(pixels, (view,), name, started, (perf_counter() - started) * 1e3)

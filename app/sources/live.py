@@ -24,7 +24,7 @@ class SignalError(EngineError):
 
 class Picture(NamedTuple):
     pixels: Callable[[], Array]
-    """Converts it to RGB, which a frame that is skipped is spared."""
+    """Converts it to RGB. It is not called for a frame that is skipped."""
     seconds: float | None = None
     """Its time stamp, where frames come in bursts and must be played at their own pace."""
     interval: float = 0.0
@@ -56,7 +56,7 @@ class Live(Source):
         return replace(super().state(), format=self.format)
 
     def pause(self, paused: bool) -> None:
-        """A frame that is already stale cannot be frozen, or its old predictions would come back."""
+        """A stale frame cannot be frozen, because that would show its old predictions as current."""
         super().pause(paused and self.problem is None and self._shown_at is not None)
 
     def _receive(self) -> None:

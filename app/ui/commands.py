@@ -101,7 +101,7 @@ class Commands(QObject):
         self.export_profile = add(menu, "Export profi&le…", profile, "Ctrl+E")
         self.export_trace = add(menu, "Export Chrome &trace…", partial(profile, trace=True))
         menu.addSeparator()
-        self.quit = add(menu, "&Quit", window.close, "Ctrl+Q", Key.Close)
+        add(menu, "&Quit", window.close, "Ctrl+Q", Key.Close)
 
     def _source_menu(self, menu: QMenu) -> None:
         add, view = self._add, self._view
@@ -133,7 +133,7 @@ class Commands(QObject):
         self.download = add(menu, "&Download all for offline use", partial(networks.download_all, state))
         menu.addSeparator()
         self.next_network = add(menu, "&Next network", partial(state.model.next_network, 1), "N")
-        self.previous_network = add(menu, "Pre&vious network", partial(state.model.next_network, -1), "Shift+N")
+        add(menu, "Pre&vious network", partial(state.model.next_network, -1), "Shift+N")
         menu.addSeparator()
         self.inspect = add(menu, "Show &feature maps", partial(self._workspace.show_panel, "Tensors"))
         self.dummy = add(menu, "&Replace with Dummy", state.model.replace_with_dummy, "Ctrl+D")
@@ -144,8 +144,8 @@ class Commands(QObject):
     def _view_menu(self, menu: QMenu) -> None:
         add, settings = self._add, self._state.settings
         self.presenter = add(menu, "&Presenter view", self._workspace.toggle_presenter, "F11", checked=False)
-        self.zoom_in = add(menu, "Zoom &in", partial(self._view.zoom_by, 1.4), "Ctrl++", "Ctrl+=")
-        self.zoom_out = add(menu, "Zoom &out", partial(self._view.zoom_by, 1 / 1.4), "Ctrl+-")
+        add(menu, "Zoom &in", partial(self._view.zoom_by, 1.4), "Ctrl++", "Ctrl+=")
+        add(menu, "Zoom &out", partial(self._view.zoom_by, 1 / 1.4), "Ctrl+-")
         self.fit = add(menu, "&Fit", self._view.fit, "Ctrl+0")
         menu.addSeparator()
         heat = menu.addMenu("&Heat map")
@@ -169,7 +169,7 @@ class Commands(QObject):
             name: add(menu, f"{name} panel", partial(self._workspace.show_panel, name), f"Ctrl+{place}")
             for place, name in enumerate(PANELS, 1)
         }
-        self.hide_panels = add(menu, "Hi&de or show the panels", self._workspace.toggle_panels, "F9")
+        add(menu, "Hi&de or show the panels", self._workspace.toggle_panels, "F9")
         movable = partial(self._flip, "movable_panels")
         self.movable = add(menu, "&Movable panels", movable, checked=settings.movable_panels)
 

@@ -63,7 +63,9 @@ def open_window(
         ended = model.close()
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    status = 128 + caught[0] if caught else recorder.status if recorder else 0
+    status = recorder.status if recorder else 0
+    if caught:
+        status = 128 + caught[0]
     if not ended:
         _leave(status)  # A thread is stuck in a camera's or a stream's read, and would abort an orderly exit.
     return status

@@ -64,7 +64,7 @@ class Sink(Reader):
 def _copy(source: Array, destination: Array, name: str) -> None:
     if not destination.flags.writeable:
         raise InputError(f"{name} is read-only")
-    np.copyto(destination, source)  # It moves the longest runs that are dense on both sides: rows, or everything.
+    np.copyto(destination, source)  # NumPy copies the longest runs that are contiguous on both sides.
 
 
 def _dense(buffer: Buffer, layout: Layout | None, tensor: Tensor) -> Array:

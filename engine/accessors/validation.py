@@ -52,7 +52,7 @@ class ValidationInputAccessor(Accessor):
                     self.unreadable.append((example, picture))
                 else:
                     yield picture
-                del picture  # A huge one goes before the next is decoded.
+                del picture  # Frees a large picture before the next is decoded.
 
     def access(self, tensor: Tensor) -> bool:
         self._pictures = self._pictures or self.pictures()
@@ -81,7 +81,7 @@ class ValidationOutputAccessor(Accessor):
         self._labels, self._given_offset = labels, offset
         self._indices: dict[int | str, int] = {}
         self._offsets = [offset or 0]
-        """Those that are tried. The first is the plain reading."""
+        """The label offsets that are tried. The first is the default."""
         self._background = False
         self.reset()
 
@@ -89,7 +89,7 @@ class ValidationOutputAccessor(Accessor):
         self.images = 0
         self._top5: Counter[int] = Counter()
         self._hits: dict[int, list[int]] = defaultdict(list)
-        """For each offset, the class of each picture whose best class it explains."""
+        """For each offset, the classes of the pictures whose top-1 is right with that offset."""
 
     @property
     def offset(self) -> int:
@@ -147,7 +147,8 @@ class ValidationOutputAccessor(Accessor):
         for offset in self._offsets:
             if label + offset in classes[:1]:
                 self._hits[offset].append(label)
-            self._top5[offset] += label + offset in classes[:5]
+            if label + offset in classes[:5]:
+                self._top5[offset] += 1
 
     def access(self, tensor: Tensor) -> bool:
         scores = class_scores(tensor)[0]
@@ -157,7 +158,7 @@ class ValidationOutputAccessor(Accessor):
         return True
 
     def _explains(self, offset: int) -> bool:
-        """Whether it gets far more right than the plain reading, and not by one class's bias alone."""
+        """Whether that offset gets far more right than the default, and not only for one class."""
         hits, plain = self._hits[offset], self._hits[self._offsets[0]]
         varied = len(set(hits)) > 1 or (self._background and offset == 1)
         return varied and len(hits) > 2 * len(plain) and 4 * len(hits) >= self.images

@@ -14,13 +14,13 @@ from engine.compiler.layouts import Layouts, concatenation_parts
 from engine.compiler.schedules import Scheduler
 from engine.graph import Graph, Node
 from engine.ir.views import View
-from engine.kernels.common.elementwise import Dequantize, Map, Pointwise, Quantize, Resample, Shuffle
+from engine.kernels.common.elementwise import DequantizeKernel, Map, Pointwise, QuantizeKernel, Resample, Shuffle
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.picture import HorizontalResize, ResizeArguments, VerticalResize
 from engine.kernels.common.postops import ActivationOp, AffineOp, BinaryOp, PostOp, PostOps
 from engine.kernels.common.precision import narrowest
 from engine.kernels.common.problems import ConvProblem, Pool, WindowProblem
-from engine.kernels.common.reductions import REDUCTIONS, LayerNorm, LocalResponse, Reduce, Softmax
+from engine.kernels.common.reductions import REDUCTIONS, LayerNorm, LocalResponse, Reduce, SoftmaxKernel
 from engine.nodes.filters import Filter
 from engine.tensor import Shape
 from engine.weights import Weight
@@ -99,7 +99,7 @@ class Lowering:
             case nodes.Mean():
                 self._add(Reduce(*common, REDUCTIONS["average"]))
             case nodes.Softmax():
-                self._add(Softmax(*common, op.axis % len(source.shape)))
+                self._add(SoftmaxKernel(*common, op.axis % len(source.shape)))
             case nodes.LayerNormalization():
                 axis = op.axis % len(source.shape)
                 self._add(LayerNorm(self._machine, source, target, (_affine(node, axis), *epilogue), axis, op.epsilon))
@@ -115,9 +115,9 @@ class Lowering:
             case nodes.ChannelShuffle():
                 self._add(Shuffle(*common, op.groups))
             case nodes.Quantize():
-                self._add(Quantize(*common, op.dtype))
+                self._add(QuantizeKernel(*common, op.dtype))
             case nodes.Dequantize(dtype=dtype) if dtype is not None:
-                self._add(Dequantize(*common, dtype))
+                self._add(DequantizeKernel(*common, dtype))
             case _:
                 raise NotImplementedError(f"node {node.name!r}: {op.type} has no kernel")
 

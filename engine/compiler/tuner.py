@@ -17,7 +17,7 @@ import numpy as np
 
 from engine.compiler import tuner_file
 from engine.compiler.schedules.candidates import Candidate, Schedule, Select
-from engine.compiler.tuner_file import Entry
+from engine.compiler.tuner_file import TunerEntry
 from engine.errors import OptionError
 from engine.graph import Graph
 from engine.kernels.common.kernel import Kernel
@@ -55,7 +55,7 @@ class _Selected(NamedTuple):
 class TunedSelect:
     """Selects each problem's stored winner, or its candidate of rank `trial` if that is the next to be timed."""
 
-    entries: Mapping[str, Entry]
+    entries: Mapping[str, TunerEntry]
     trial: int | None = None
     selected: list[_Selected] = field(default_factory=list)
     untried: dict[str, int] = field(default_factory=dict)
@@ -103,7 +103,9 @@ def tune(build: Build, graph: Graph, path: Path, device: str, progress: Progress
                     faster = _faster([(best_plan, best), (trial_plan, trial)], graph, feeds, tick)
             winners = {old.key: old for old in best.selected if best.untried.get(old.key) == rank}
             winners |= {new.key: new for new in trial.selected if new.key in winners and new.key in faster}
-            decided = {key: Entry(schedule, kernels[0].label, rank + 1) for key, schedule, kernels in winners.values()}
+            decided = {
+                key: TunerEntry(schedule, kernels[0].label, rank + 1) for key, schedule, kernels in winners.values()
+            }
             entries |= decided
             tuner_file.write(path, device, decided)
 

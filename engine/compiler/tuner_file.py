@@ -16,7 +16,7 @@ _VERSION_1 = "version_1"
 _MOST_BYTES = 64 * 2**20
 
 
-class Entry(NamedTuple):
+class TunerEntry(NamedTuple):
     schedule: Schedule
     """The winner's parameters."""
     label: str
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 class Tuning(NamedTuple):
     """What a file holds for one device."""
 
-    entries: dict[str, Entry]
+    entries: dict[str, TunerEntry]
     outdated: bool
     """Whether the device has no entries, but was tuned with another driver or in version 1 of the file."""
 
@@ -41,13 +41,13 @@ def default_path() -> Path:
 def read(path: Path, device: str) -> Tuning:
     """`device` is a driver's identity: the device's name, and after " | " its versions."""
     content = _content(path)
-    entries = {key: Entry(**entry) for key, entry in content["devices"].get(device, {}).items()}
+    entries = {key: TunerEntry(**entry) for key, entry in content["devices"].get(device, {}).items()}
     stored = [*content["devices"].items(), *content.get(_VERSION_1, {}).items()]
     tuned_names = {identity.partition(" | ")[0] for identity, results in stored if results}
     return Tuning(entries, outdated=not entries and device.partition(" | ")[0] in tuned_names)
 
 
-def write(path: Path, device: str, entries: Mapping[str, Entry]) -> None:
+def write(path: Path, device: str, entries: Mapping[str, TunerEntry]) -> None:
     """Adds to what the file holds now. A kill leaves either the old file or the new one."""
     content = _content(path)
     content["devices"].setdefault(device, {}).update({key: entry._asdict() for key, entry in entries.items()})

@@ -1,4 +1,4 @@
-"""The graph under construction. A transposition moves no data until some node needs it moved."""
+"""The graph under construction. A transposition is deferred until some node needs the data in that order."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -80,7 +80,7 @@ class GraphBuilder:
         return next(name for name in names if name not in self.graph and name not in self.reserved)
 
     def add(self, op: Op, *inputs: Node, name: str = "", **weights: Weight) -> Node:
-        """A new node, or the one that does the same already."""
+        """Appends a node, or returns an existing one with the same op, inputs and weights."""
         key = op, tuple(node.name for node in inputs)
         if inputs and not weights and key in self._made:
             return self._made[key]
@@ -94,7 +94,7 @@ class GraphBuilder:
         return node
 
     def instead(self, old: Node, op: Op, source: Node, **weights: Weight) -> Node:
-        """A node for the same tensor as `old`. If that is the newest, nothing reads it, and it hands over its name."""
+        """Appends a node that replaces `old`. If `old` is the newest node, it is removed and its name is reused."""
         if old.name == self.name == next(reversed(self.graph.nodes)):
             del self.graph.nodes[old.name]
             self._made.pop((old.op, old.inputs), None)
@@ -110,13 +110,13 @@ class GraphBuilder:
         return Computed.of(self.add(Const(x.shape), value=x.weight))
 
     def through(self, x: Computed) -> Computed:
-        """The same tensor, as a transposition of what lies before any Permute."""
+        """The same tensor, as a deferred transposition of the input of any Permute nodes that produced it."""
         while isinstance(op := x.node.op, Permute):
             x = replace(x, node=self.sources(x.node)[0], order=tuple(op.order[axis] for axis in x.order))
         return x
 
     def plain(self, x: FileTensor) -> Node:
-        """The node whose tensor is `x`, axis for axis."""
+        """A node whose tensor is `x` with its axes in the file's order."""
         x = self.value(x)
         if x.moved:
             x = self.through(x)
@@ -138,15 +138,15 @@ class GraphBuilder:
         return x if shape == x.shape else self.unpermuted(self._reshaped(self.plain(x), shape))
 
     def unpermuted(self, node: Node) -> Computed:
-        """A node's tensor, from the channels-first one before it if the node only puts the channels last."""
+        """A node's tensor. If the node only permutes NCHW to NHWC, it is a deferred transposition of its input."""
         return self.through(Computed.of(node)) if node.op == Permute(TO_NHWC) else Computed.of(node)
 
     def run(self, op: Op, x: FileTensor, **weights: Weight) -> Computed:
-        """A node that reads the axes in the file's order."""
+        """Appends `op`, whose attributes count the axes in the file's order."""
         return Computed.of(self.add(op, self.plain(x), name="", **weights))
 
     def apply(self, op: Op, x: FileTensor, **weights: Weight) -> Computed:
-        """A node whose attributes count the axes of `x.node`."""
+        """Appends `op`, whose attributes count the axes of `x.node`. The deferred transposition is kept."""
         x = self.value(x)
         return replace(x, node=self.add(op, x.node, name="", **weights))
 
@@ -156,7 +156,7 @@ class GraphBuilder:
         return self.apply(Activation(kind, a, b), x)
 
     def around(self, x: FileTensor, axis: int) -> Computed:
-        """As one picture whose rows are that axis, so that a node for pictures can work along any."""
+        """Reshaped to an image whose height is that axis, so that a node for images can work along it."""
         return self.reshape(x, (1, math.prod(x.shape[:axis]), x.shape[axis], -1))
 
     def _reshaped(self, node: Node, shape: Shape) -> Node:
@@ -166,7 +166,7 @@ class GraphBuilder:
 
 
 def pruned(graph: Graph, wanted: Iterable[str]) -> Graph:
-    """Only the nodes that those depend on. A pattern that was recognised leaves its pieces behind."""
+    """The graph without the nodes that those do not depend on, such as the pieces of a recognised pattern."""
     needed = set(wanted)
     for node in reversed(graph.nodes.values()):
         if node.name in needed:

@@ -37,11 +37,11 @@ with np.errstate(over="ignore"):
 _MOST_PIECES = 64
 
 Found = tuple[Op, Node, dict[str, Weight]]
-"""The node that does the same: its op, its input and its weights."""
+"""The single node that replaces a pattern: its op, its input and its weights."""
 
 
 def recognised(b: GraphBuilder, x: Computed) -> Computed:
-    """`x`, from one node if it is the end of an activation, a layer norm or a softmax in pieces."""
+    """`x`, recomputed by one node if it ends an activation, a layer norm or a softmax that is written in pieces."""
     with np.errstate(all="ignore"):
         found = _activation(b, x.node) or _layer_norm(b, x.node) or _softmax(b, x.node)
     return replace(x, node=b.instead(x.node, found[0], found[1], **found[2])) if found else x
@@ -74,7 +74,7 @@ def _response(last: Node, root: Node, probe: Array, inside: Mapping[str, Node]) 
 
 
 def _close(found: Array, expected: Array) -> bool:
-    """To within the rounding of constants to float32."""
+    """Whether they are equal, allowing for constants that were rounded to float32."""
     return bool((np.abs(found - expected) <= 2e-6 * (1 + np.abs(expected))).all())
 
 
@@ -96,7 +96,7 @@ def _activation(b: GraphBuilder, last: Node) -> Found | None:
 
 
 def _layer_norm(b: GraphBuilder, last: Node) -> Found | None:
-    """Pieces that take means along one axis, and one square root, of something plus epsilon."""
+    """Recognises a layer norm: means along one axis, and one square root of a value plus epsilon."""
     pieces = _pieces(b, last, lambda node: _pointwise(node) or isinstance(node.op, Mean) or type(node.op) is Scale)
     radical = next((node for node in pieces.values() if node.op == Activation("sqrt")), None)
     mean = next((node.op for node in pieces.values() if isinstance(node.op, Mean)), None)
@@ -113,7 +113,7 @@ def _layer_norm(b: GraphBuilder, last: Node) -> Found | None:
         or node.op in (mean, Const(line), Const((1,) * len(shape)))
         or (node.op == Scale() and axis == 1)
     }
-    # Lines of zeros, of signs, and of noise at every scale: the first two give the weights, and the rest check them.
+    # The probe has lines of zeros and of signs, which give the weights, and lines of noise, which check them.
     noise = np.random.default_rng(0).normal(0.3, 1, (9, side)) * np.logspace(-4, 4, 9)[:, None]
     lines = np.vstack([np.zeros(side), np.arange(side) % 2 * 2 - 1, noise])
     probe = np.concatenate([values.reshape(line) for values in lines], across := int(axis == 0))

@@ -100,11 +100,14 @@ def _wiring(graph: Graph) -> list[object]:
 
 
 def _times(graph: Graph, profile: RunProfile, shared: Collection[str]) -> Counter[str]:
-    """Each step's time, put to the first shared tensor that depends on it, or else to the last of all."""
+    """Adds each step's time to the first shared tensor that depends on it, or else to the last tensor."""
     readers, last = graph.readers(), ["", *shared][-1]
     boundary: dict[str, str] = {}
     for name in reversed(graph.nodes):
-        boundary[name] = name if name in shared else boundary[readers[name][0].name] if readers[name] else last
+        if name in shared:
+            boundary[name] = name
+        else:
+            boundary[name] = boundary[readers[name][0].name] if readers[name] else last
     times: Counter[str] = Counter()
     for node in profile:
         times.update({boundary[node.output]: node.ms})

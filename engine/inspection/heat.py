@@ -42,7 +42,7 @@ class GradCam:
             x, backward = rule(x)
             backwards.append(backward)
         gradient = np.zeros_like(x)
-        if gradient.size == 1:  # One logit speaks for the second of two classes, and against the first.
+        if gradient.size == 1:  # A single logit is positive for the second of two classes, and negative for the first.
             gradient.flat[0] = 1 if index else -1
         else:
             gradient.flat[index] = 1

@@ -303,7 +303,10 @@ class Builder:
         places: list[Int] = []
         for axis in reversed(range(len(sizes))):
             outermost = all(size == 1 for size in sizes[:axis])
-            places.insert(0, 0 if sizes[axis] == 1 else index if outermost else index % sizes[axis])
+            if sizes[axis] == 1:
+                places.insert(0, 0)
+            else:
+                places.insert(0, index if outermost else index % sizes[axis])
             index = index if outermost else index // sizes[axis]
         return places
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _TIMEOUT_S = 4
 _BUSY = (408, 429, 500, 502, 503, 504)
-# With its defaults, Xet's client takes over a minute to give up on a dead server, and half an hour on a silent one.
+# By default, Xet's client waits over a minute for a dead server, and half an hour for a silent one.
 _XET_LIMITS = {
     "HF_XET_CLIENT_RETRY_MAX_ATTEMPTS": "2",
     "HF_XET_CLIENT_RETRY_BASE_DELAY": "1s",
@@ -33,7 +33,7 @@ _XET_LIMITS = {
 
 
 class DownloadError(EngineError):
-    """Weights that are neither present nor to be had."""
+    """Weights that are not in the cache and cannot be downloaded."""
 
 
 def cache_folder() -> Path:

@@ -10,7 +10,7 @@ from engine.nodes import Activation, Convolution, Eltwise, Flatten, FullyConnect
 from engine.stream import Stream
 
 
-class Row(NamedTuple):
+class Stage(NamedTuple):
     """`repeats` blocks, of which only the first has the stride."""
 
     kernel: int
@@ -24,48 +24,48 @@ class Row(NamedTuple):
 
 SE, NO = True, False
 RE, R6, HS, SI = "relu", "relu6", "hard_swish", "silu"
-Table = tuple[tuple[Row, ...], ...]
+Table = tuple[tuple[Stage, ...], ...]
 """Rows, grouped into timm's stages."""
 
 # fmt: off
 #        kernel  t     c   n  s
 V2: Table = (
-    (Row(3,      1,    16, 1, 1, NO, R6),),
-    (Row(3,      6,    24, 2, 2, NO, R6),),
-    (Row(3,      6,    32, 3, 2, NO, R6),),
-    (Row(3,      6,    64, 4, 2, NO, R6),),
-    (Row(3,      6,    96, 3, 1, NO, R6),),
-    (Row(3,      6,   160, 3, 2, NO, R6),),
-    (Row(3,      6,   320, 1, 1, NO, R6),),
+    (Stage(3,      1,    16, 1, 1, NO, R6),),
+    (Stage(3,      6,    24, 2, 2, NO, R6),),
+    (Stage(3,      6,    32, 3, 2, NO, R6),),
+    (Stage(3,      6,    64, 4, 2, NO, R6),),
+    (Stage(3,      6,    96, 3, 1, NO, R6),),
+    (Stage(3,      6,   160, 3, 2, NO, R6),),
+    (Stage(3,      6,   320, 1, 1, NO, R6),),
 )
 V3_LARGE: Table = (
-    (Row(3,      1,    16, 1, 1, NO, RE),),
-    (Row(3,      4,    24, 1, 2, NO, RE),
-     Row(3,      3,    24, 1, 1, NO, RE)),
-    (Row(5,      3,    40, 3, 2, SE, RE),),
-    (Row(3,      6,    80, 1, 2, NO, HS),
-     Row(3,      2.5,  80, 1, 1, NO, HS),
-     Row(3,      2.3,  80, 2, 1, NO, HS)),
-    (Row(3,      6,   112, 2, 1, SE, HS),),
-    (Row(5,      6,   160, 3, 2, SE, HS),),
+    (Stage(3,      1,    16, 1, 1, NO, RE),),
+    (Stage(3,      4,    24, 1, 2, NO, RE),
+     Stage(3,      3,    24, 1, 1, NO, RE)),
+    (Stage(5,      3,    40, 3, 2, SE, RE),),
+    (Stage(3,      6,    80, 1, 2, NO, HS),
+     Stage(3,      2.5,  80, 1, 1, NO, HS),
+     Stage(3,      2.3,  80, 2, 1, NO, HS)),
+    (Stage(3,      6,   112, 2, 1, SE, HS),),
+    (Stage(5,      6,   160, 3, 2, SE, HS),),
 )
 V3_SMALL: Table = (
-    (Row(3,      1,    16, 1, 2, SE, RE),),
-    (Row(3,      4.5,  24, 1, 2, NO, RE),
-     Row(3,      3.67, 24, 1, 1, NO, RE)),
-    (Row(5,      4,    40, 1, 2, SE, HS),
-     Row(5,      6,    40, 2, 1, SE, HS)),
-    (Row(5,      3,    48, 2, 1, SE, HS),),
-    (Row(5,      6,    96, 3, 2, SE, HS),),
+    (Stage(3,      1,    16, 1, 2, SE, RE),),
+    (Stage(3,      4.5,  24, 1, 2, NO, RE),
+     Stage(3,      3.67, 24, 1, 1, NO, RE)),
+    (Stage(5,      4,    40, 1, 2, SE, HS),
+     Stage(5,      6,    40, 2, 1, SE, HS)),
+    (Stage(5,      3,    48, 2, 1, SE, HS),),
+    (Stage(5,      6,    96, 3, 2, SE, HS),),
 )
 B0: Table = (
-    (Row(3,      1,    16, 1, 1, SE, SI),),
-    (Row(3,      6,    24, 2, 2, SE, SI),),
-    (Row(5,      6,    40, 2, 2, SE, SI),),
-    (Row(3,      6,    80, 3, 2, SE, SI),),
-    (Row(5,      6,   112, 3, 1, SE, SI),),
-    (Row(5,      6,   192, 4, 2, SE, SI),),
-    (Row(3,      6,   320, 1, 1, SE, SI),),
+    (Stage(3,      1,    16, 1, 1, SE, SI),),
+    (Stage(3,      6,    24, 2, 2, SE, SI),),
+    (Stage(5,      6,    40, 2, 2, SE, SI),),
+    (Stage(3,      6,    80, 3, 2, SE, SI),),
+    (Stage(5,      6,   112, 3, 1, SE, SI),),
+    (Stage(5,      6,   192, 4, 2, SE, SI),),
+    (Stage(3,      6,   320, 1, 1, SE, SI),),
 )
 # fmt: on
 
@@ -108,7 +108,7 @@ class MobileNet:
         """Squeeze-and-excite's channels, activation and gate, in a block that widens `narrow` to `wide`."""
         return round(narrow / 4), self.activation, "sigmoid"
 
-    def _block(self, s: Stream, name: str, row: Row) -> None:
+    def _block(self, s: Stream, name: str, row: Stage) -> None:
         shortcut, narrow, channels = s.branch(), s.shape[1], eights(row.channels * self.width)
         norms = (f"{name}.bn{i}" for i in (1, 2, 3))
         expands = row.expansion > 1
@@ -143,11 +143,11 @@ def _squeeze_and_excite(s: Stream, name: str, channels: int, activation: str, ga
     s.add(Eltwise("mul"), f"{name}.mul", gains)
 
 
-def _blocks(rows: tuple[Row, ...], depth: float) -> list[Row]:
+def _blocks(rows: tuple[Stage, ...], depth: float) -> list[Stage]:
     """A row for each block of a stage. As in timm, extra depth is shared out from the last row back."""
     unscaled = sum(row.repeats for row in rows)
     left = math.ceil(unscaled * depth)
-    blocks: list[Row] = []
+    blocks: list[Stage] = []
     for row in reversed(rows):
         count = max(1, round(row.repeats / unscaled * left))
         blocks[:0] = [row, *[row._replace(stride=1)] * (count - 1)]

@@ -48,7 +48,7 @@ class Model:
     def labels(self) -> list[str]:
         return self.classes.names
 
-    def member(self, name: str) -> Spec:
+    def batch_item(self, name: str) -> Spec:
         """An input, for one picture of a fixed batch."""
         spec = self.inputs[name]
         return Spec((1, *spec.shape[1:]), spec.dtype) if self.batch > 1 else spec

@@ -140,7 +140,7 @@ class Network:
         return named
 
     def _for_batch(self, lengths: Mapping[str, int]) -> "Network":
-        """A batch is compiled whole, since a graph may mix its members."""
+        """A batch is compiled whole, since a graph may mix its items."""
         assert self.model.for_batch is not None
         self.session.require_open()
         key = tuple(sorted(lengths.items()))
@@ -164,7 +164,7 @@ class Network:
         if model.framing is None and model.batch == 1:
             return dict(named)
         ((name, x),) = named.items()
-        model.member(name).check(x, name)
+        model.batch_item(name).check(x, name)
         if model.framing is None:
             return {name: x.repeat(model.batch, 0)}
         return {model.input_name: model.adapt(x) if model.adapt else x}

@@ -48,7 +48,7 @@ class Receipt:
             self.damaged[str(file)] = stamp(file)
 
     def is_damaged(self, file: Path) -> bool:
-        """A file that has been replaced since it failed is not."""
+        """Whether it failed its checksum, and has not been replaced since."""
         return str(file) in self.damaged and self.damaged[str(file)] == stamp(file)
 
     def _path(self) -> Path:

@@ -92,7 +92,7 @@ def _unclear(graph: Graph, why: str) -> ActivationNeeded:
 
 
 def _source(graph: Graph, node: Node, skipped: tuple[type[nodes.Op], ...] = _NEARLY_SAME_VALUES) -> Node:
-    """The last node before an output that does more than rename, reshape or, by default, round."""
+    """The last node before an output that is not an identity, a reshape or, by default, a quantisation."""
     found = node
     while isinstance(node.op, skipped):
         node = graph[node.inputs[0]]

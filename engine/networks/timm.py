@@ -162,8 +162,9 @@ def _architecture(name: str | None, changes: tuple[str, ...], source: str) -> re
 def _recipe(source: str) -> str:
     """It writes into a new folder, so that it cannot replace the checkpoint's own `config.json`."""
     local = Path(source).is_dir()
-    origin = f"local-dir:{Path(source).as_posix()}" if local else f"hf-hub:{source}" if "/" in source else source
-    # Spelt as Python escapes, the signs that a shell would act on stay part of the name.
+    remote = f"hf-hub:{source}" if "/" in source else source
+    origin = f"local-dir:{Path(source).as_posix()}" if local else remote
+    # The characters that a shell would expand are written as Python escapes.
     literal = re.sub(r"""["'$`!%\\\n]""", lambda sign: f"\\x{ord(sign[0]):02x}", origin)
     return (
         'python -c "import json, pathlib, timm, torch; '

@@ -65,7 +65,7 @@ class Profile(Identity):
 
 @dataclass(frozen=True)
 class Dummy(Movement):
-    """Zeros of a given shape for no work. Its inputs are still computed, so they are still timed."""
+    """Zeros of a given shape, at no cost. Its inputs are still computed, so they are still timed."""
 
     output: Shape | Spec
     arity = None

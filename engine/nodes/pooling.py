@@ -1,4 +1,4 @@
-"""Nodes that sum up a window or whole axes."""
+"""Nodes that reduce a window or whole axes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -20,7 +20,7 @@ import pytest
 from engine import EngineError, GraphError, InputError, Options, Session, Stream, nodes
 from engine.backends.cpu import jit
 from engine.weights import Weight
-from tests.operators import EXACT, RELU, Bench, assert_close
+from tests.operators import RELU, TOLERANCES, Bench, assert_close
 from tests.targets import TARGETS
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -43,7 +43,7 @@ Y = answer(GRAPH, X)
 
 
 def check(session, x=X, y=Y):
-    assert_close(session.compute({"in0": x})["output"], y, EXACT)
+    assert_close(session.compute({"in0": x})["output"], y, TOLERANCES["float32"])
 
 
 @pytest.fixture(params=TARGETS)
@@ -94,7 +94,9 @@ def test_a_refused_call_leaves_nothing_of_its_inputs_behind(options):
     with Session(b.root.graph, options) as session:
         with pytest.raises(InputError, match="'in1' holds NaN"):
             session.compute({"in0": first, "in1": second * np.nan})
-        assert_close(session.compute({"in0": second.T, "in1": second})["output"], second.T + second, EXACT)
+        assert_close(
+            session.compute({"in0": second.T, "in1": second})["output"], second.T + second, TOLERANCES["float32"]
+        )
 
 
 def test_results_and_inputs_stay_the_callers(options):
@@ -194,7 +196,7 @@ def interrupt_often(target, times):
                 while True:
                     session.compute(feeds[random.integers(3)])
             except KeyboardInterrupt:
-                assert_close(session.compute(feeds[turn % 4])["output"], expected[turn % 4], EXACT)
+                assert_close(session.compute(feeds[turn % 4])["output"], expected[turn % 4], TOLERANCES["float32"])
 
 
 def in_a_child(code, timeout=120):

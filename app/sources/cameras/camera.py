@@ -25,7 +25,8 @@ class Camera(Live):
     ) -> None:
         self.device = wanted if isinstance(wanted, CameraDevice) else None
         self._index = wanted if isinstance(wanted, int) else None
-        super().__init__(self.device.name if self.device else "the camera" if wanted is None else f"camera {wanted}")
+        unnamed = "the camera" if wanted is None else f"camera {wanted}"
+        super().__init__(self.device.name if self.device else unnamed)
         self._size = size
         self._before = after.thread if isinstance(after, Camera) else None
 

@@ -19,7 +19,7 @@ class PixelFormat(NamedTuple):
     name: str
     """FFmpeg's."""
     chroma_stride: float = 1.0
-    """Of the planes after the first, over the first one's."""
+    """The chroma planes' strides, as fractions of the luma plane's."""
     v_first: bool = False
 
 

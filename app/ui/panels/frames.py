@@ -23,7 +23,6 @@ class FramesPanel(Panel):
         super().__init__(state, "Recent frames")
         self.parts: Array = np.empty((0, len(PARTS)))
         """Milliseconds: a row a frame, the newest last."""
-        self._latency = 0.0
         self.setMinimumHeight(230)
 
     def refresh(self) -> None:

@@ -57,7 +57,9 @@ class NodeModel(QAbstractTableModel):
                 return shape_text(row.shape)
             case "Fused in" if step:
                 return ", ".join(name.removeprefix(step.name.rpartition(".")[0] + ".") for name in step.fused)
-        return "" if step is None else step.type if column == "Type" else step.kernel
+        if step is None:
+            return ""
+        return step.type if column == "Type" else step.kernel
 
     def rowCount(self, parent: Index = _ROOT) -> int:
         return 0 if parent.isValid() else len(self.rows)
@@ -77,19 +79,20 @@ class NodeModel(QAbstractTableModel):
         name = COLUMNS[section]
         if role == Qt.ItemDataRole.TextAlignmentRole:
             return RIGHT if name in _NUMBERS else LEFT
-        return (
-            name
-            if role == Qt.ItemDataRole.DisplayRole
-            else _HINTS.get(name)
-            if role == Qt.ItemDataRole.ToolTipRole
-            else None
-        )
+        if role == Qt.ItemDataRole.ToolTipRole:
+            return _HINTS.get(name)
+        return name if role == Qt.ItemDataRole.DisplayRole else None
 
 
 def summary(title: str, row: Row) -> str:
     """All that is known of a step, for where there is no room for the table's columns."""
     assert row.step is not None
-    facts = [row.step.type, shape_text(row.shape), milliseconds(row.ms), f"{row.gflops:.1f} GFLOP/s" * bool(row.flops)]
+    facts = [
+        row.step.type,
+        shape_text(row.shape),
+        milliseconds(row.ms),
+        f"{row.gflops:.1f} GFLOP/s" if row.flops else "",
+    ]
     fused = f"\nFused in: {', '.join(row.step.fused)}" if row.step.fused else ""
     return f"{title}\n{' · '.join(filter(None, facts))}\nKernel: {row.step.kernel}{fused}"
 

@@ -32,7 +32,7 @@ _UNITS = 4
 
 
 @dataclass
-class Launch:
+class Dispatch:
     program: int
     group_count: int
     bindings: list[int]
@@ -80,7 +80,7 @@ class GlesDriver:
             gl.glBufferData(_STORAGE, size, None, gl.GL_DYNAMIC_COPY)
         return block
 
-    def load(self, kernels: Sequence[Kernel], store: Cache, progress: Progress) -> list[Launch]:
+    def load(self, kernels: Sequence[Kernel], store: Cache, progress: Progress) -> list[Dispatch]:
         """The cache keeps the source. Drivers keep what they compile from it."""
         launches, programs = [], dict[object, int]()
         for done, kernel in enumerate(kernels):
@@ -90,14 +90,14 @@ class GlesDriver:
             with self._current():
                 if (key := ("glsl", kernel.identity, *bindings)) not in programs:
                     programs[key] = self._program(store.fetch(key, partial(lambda k: render(k).encode(), kernel)))
-                launches.append(Launch(programs[key], kernel.group_count, bindings, self._query()))
+                launches.append(Dispatch(programs[key], kernel.group_count, bindings, self._query()))
         return launches
 
-    def bind(self, launch: Launch, places: Sequence[Place]) -> None:
+    def bind(self, launch: Dispatch, places: Sequence[Place]) -> None:
         launch.blocks = {slot: place.block for slot, place in zip(launch.bindings, places, strict=True)}
         launch.uniform = np.array([0, 0, *(place.offset // 4 for place in places)], np.int32)
 
-    def run(self, uploads: Sequence[Transfer], launches: Sequence[Launch], downloads: Sequence[Transfer]) -> Array:
+    def run(self, uploads: Sequence[Transfer], launches: Sequence[Dispatch], downloads: Sequence[Transfer]) -> Array:
         stamps = [time.perf_counter_ns()]
         with self._current():
             for (block, offset), array in uploads:
@@ -133,7 +133,7 @@ class GlesDriver:
     def close(self) -> None:
         self._context.close()
 
-    def _dispatch(self, launch: Launch) -> None:
+    def _dispatch(self, launch: Dispatch) -> None:
         gl.glUseProgram(launch.program)
         for slot, name in launch.blocks.items():
             gl.glBindBufferBase(_STORAGE, slot, name)

@@ -95,7 +95,8 @@ class _OpenClRenderer(Renderer):
         if not element.startswith("float"):
             suffix = "L" if abs(number) >= 2**31 else ""
             return str(number) if 0 <= number < 2**31 else f"({number}{suffix})"
-        text = "NAN" if math.isnan(number) else "INFINITY" if math.isinf(number) else f"{abs(number).hex()}f"
+        not_finite = "NAN" if math.isnan(number) else "INFINITY"
+        text = f"{abs(number).hex()}f" if math.isfinite(number) else not_finite
         text = f"(-{text})" if math.copysign(1, number) < 0 else text
         return text if element == "float32" else f"(half){text}"
 

@@ -21,7 +21,7 @@ from engine.weights import Weight, digest
 
 OLDEST_OPSET = 7
 MOST_FIELDS = 1_000_000
-"""In one message. No real file comes near it, and it bounds the time spent on a file of another kind."""
+"""The most fields in one message. It bounds the time that is spent on a file of another kind."""
 _LEFT_ON_DISK = 256
 _PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin")
 

@@ -21,7 +21,7 @@ _AFTER_PICKING = (
 
 
 class HostOutputs:
-    """The nodes from a pick on, where nothing heavier follows it. `reads` are the computed tensors that they need."""
+    """The nodes that select from the scores, and the light nodes after them. `reads` are their computed inputs."""
 
     def __init__(self, file: OnnxFile) -> None:
         self._file = file

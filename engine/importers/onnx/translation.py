@@ -1,4 +1,4 @@
-"""From a file's nodes to ours, one at a time, noting everything that cannot be taken."""
+"""Translates a file's nodes one at a time, and collects every reason to refuse the file."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ from engine.tensor import Spec
 from engine.text import printable, reason
 
 _FAULTS = (GraphError, ValueError, IndexError, KeyError, TypeError, ArithmeticError, RecursionError)
-"""What attributes and constants that make no sense can cause."""
+"""The errors that invalid attributes and constants can raise."""
 _SHAPES = ("Shape", "Size")
 _WITHDRAWN = ("ImageScaler",)
 """Operators that ONNX has dropped, and that old files still hold."""
@@ -115,7 +115,7 @@ class Translation:
             if results and lacking:
                 self.note(f"{kind}: its output number {list(node.output).index(lacking[0]) + 1} is not supported", name)
         except _FAULTS as error:
-            # The graph names the node too, and that would keep equal problems apart.
+            # The node's name is removed from the message, so that equal problems are counted together.
             self.note(f"{kind}: {reason(error).partition('): ')[2] if str(error).startswith('node ') else error}", name)
             results = {}
         return results or self._stand_ins(node, inputs)
@@ -187,7 +187,7 @@ def _setting(attribute: onnx.AttributeProto) -> Any:
 
 
 def _reads(node: NodeProto) -> Iterator[str]:
-    """Its inputs, and what its branches take from outside themselves."""
+    """A node's inputs, and the outer tensors that its subgraphs read."""
     yield from filter(None, node.input)
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         own = {name for inner in graph.node for name in inner.output}

@@ -83,7 +83,7 @@ class Shuffle(Pointwise):
 
 
 @dataclass(frozen=True)
-class Dequantize(Pointwise):
+class DequantizeKernel(Pointwise):
     operation = "dequantize"
     dtype: DataType
 
@@ -94,7 +94,7 @@ class Dequantize(Pointwise):
 
 
 @dataclass(frozen=True)
-class Quantize(Pointwise):
+class QuantizeKernel(Pointwise):
     operation = "quantize"
     dtype: DataType
 

@@ -140,7 +140,7 @@ class Linewise(Pointwise):
 
 
 @dataclass(frozen=True)
-class Softmax(Linewise):
+class SoftmaxKernel(Linewise):
     operation = "softmax"
 
     def normaliser(self, k: Builder, reduce: Reducer) -> Term:

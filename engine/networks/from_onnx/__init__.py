@@ -23,7 +23,7 @@ from engine.networks.scores import append_scores, choose_activation, width_of
 def onnx_model(
     path: Path, labels: Labels | None, input_size: InputSize | None, overrides: Overrides, activation: str | None
 ) -> Model:
-    """What only `classify` would miss, such as the preprocessing, is no error yet: it is the model's `refusal`."""
+    """A fault that affects only `classify`, such as no preprocessing, is not raised but kept as the `refusal`."""
     file = OnnxFile(path)
     host = HostOutputs(file)
     refusal: InputError | None = None
@@ -103,7 +103,7 @@ def _other_size(path: Path, config: Config, height: int, width: int) -> InputErr
 
 
 def _preprocessing(graph: Graph, stated: Preprocessing, overrides: Overrides) -> Preprocessing:
-    """A network that takes bytes takes the picture's own, and normalises them itself."""
+    """A network with a uint8 input takes the picture's levels as they are, and normalises them itself."""
     dtype = graph.inputs[0].spec.dtype
     if dtype.storage == "uint8":
         stated = stated._replace(mean=None, std=None).over(PRESETS["raw"])

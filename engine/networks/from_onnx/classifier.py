@@ -49,7 +49,7 @@ def scores_of(graph: Graph, batch: int) -> Node:
 
 
 def fits(preprocessing: Preprocessing, dtype: DataType) -> bool:
-    """Whether an integer type holds every level, so prepared, and tells it from the next."""
+    """Whether an integer type can hold all 256 normalised levels as distinct values."""
     normalize, limits = preprocessing.stage(1, 1)[1], np.iinfo(dtype.numpy)
     ends = (np.array([[0], [255]]) - normalize.mean) * normalize.scale
     return bool(min(normalize.scale) > 0.99 and ends.min() > limits.min - 1 and ends.max() < limits.max + 1)

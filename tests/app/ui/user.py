@@ -104,7 +104,9 @@ class User:
         return self.view.placement(self.now.frame).map(QPointF(x, y)).toPoint()
 
     def step_spot(self, step):
-        return QPointF(*self.view.overlay.step_box(step, self.now.profile).centre)
+        overlay, y = self.view.overlay, self.view.overlay.strip_box.bottom - self.view.overlay.unit
+        xs = [x for x in range(self.view.width()) if overlay.step_at(x, y, self.now.profile) == step]
+        return QPointF(xs[len(xs) // 2], y)
 
     def drag(self, start, end, button=LEFT):
         QTest.mousePress(self.view, button, PLAIN, start)

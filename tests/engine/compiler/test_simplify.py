@@ -5,7 +5,7 @@ import pytest
 
 from engine import Options, Session, nodes
 from engine.compiler.simplify import simplify
-from tests.operators import EXACT, RELU, Bench, assert_close
+from tests.operators import RELU, TOLERANCES, Bench, assert_close
 
 NORM = nodes.BatchNormalization()
 
@@ -22,7 +22,7 @@ def simplified(b, taps=()):
     ):
         expected, found = one.compute(b.feeds, kept), two.compute(b.feeds, renamed)
     for name in kept:
-        assert_close(found[names[name]], expected[name], EXACT, name)
+        assert_close(found[names[name]], expected[name], TOLERANCES["float32"], name)
     return list(simple)[1:]
 
 

@@ -9,7 +9,7 @@ from engine import Options, Session, nodes, tensor
 from engine.kernels.common.precision import Float16, Int16
 from engine.nodes.elementwise import ACTIVATIONS, ELTWISE
 from tests.cpu_harness import RUNNABLE, instruction_set, schedule
-from tests.operators import EXACT, FAST, Bench, assert_close
+from tests.operators import TOLERANCES, Bench, arithmetic_of, assert_close
 
 
 @pytest.mark.parametrize("terms", [1, 2, 3, 27, 40, 41, 1000, 4608, 65535, 65536])
@@ -76,7 +76,9 @@ def test_the_worst_inputs_and_weights(isa, channels, kernel):
             for size in (1, -1e-20, 1e30, 0):
                 found = session.compute({"in0": x * np.float32(size)})["output"]
                 where = f"{session.profile.steps[-2].kernel} times {size}"
-                assert_close(found / np.float32(size or 1), expected * bool(size), FAST, where)
+                assert_close(
+                    found / np.float32(size or 1), expected * bool(size), TOLERANCES[arithmetic_of(session)], where
+                )
 
 
 @pytest.mark.parametrize("fast_math", [False, True])
@@ -107,7 +109,7 @@ def test_what_turns_nan_inside_a_graph_never_looks_like_a_number(isa, value, fas
     for name in expected:
         op, numbers = graph[graph[name].inputs[0]].op, np.isfinite(found[name])
         spreads = not isinstance(op, nodes.Activation | nodes.Eltwise | nodes.Pooling | nodes.Quantize)
-        close = np.isclose(found[name], expected[name], 0, 10 * (FAST if fast_math else EXACT), equal_nan=True)
+        close = np.isclose(found[name], expected[name], 0, 1e-2 if fast_math else 2e-4, equal_nan=True)
         if not (close | (~numbers & spreads)).all():
             wrong.append(f"{op}: {found[name][~close][0]} for {expected[name][~close][0]}")
     assert not wrong, "\n".join(wrong)

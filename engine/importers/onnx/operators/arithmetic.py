@@ -21,7 +21,7 @@ _PLAIN = {
     "Sigmoid": "sigmoid", "Softplus": "softplus", "Sqrt": "sqrt", "Tanh": "tanh",
 }  # fmt: skip
 
-# By the operation and whether the constant comes first: the factor and the term that do the same.
+# By the operation and whether the constant is its first operand: the equivalent scale and shift.
 _AFFINE: dict[tuple[str, bool], Callable[[Any], tuple[Any, Any]]] = {
     ("add", False): lambda c: (1, c),
     ("add", True): lambda c: (1, c),
@@ -51,7 +51,7 @@ def combine(b: GraphBuilder, kind: str, left: FileTensor, right: FileTensor) -> 
                 return result
     if kind == "mul" and left is right:
         return b.activate(left, "square")
-    # The larger side stays as it lies; of equal sides, the one that is channels-first behind a transposition.
+    # The larger operand keeps its layout. Between equal sizes, the one with a deferred transposition does.
     whole = [x for x in (left, right) if isinstance(x, Computed) and len(x.shape) == len(shape)]
     anchor = max(whole, key=lambda x: (x.size, x.moved), default=None)
     order = anchor.order if anchor else tuple(range(len(shape)))

@@ -1,4 +1,4 @@
-"""Operators that sum up whole axes, and softmax."""
+"""Operators that reduce whole axes, and softmax."""
 
 import math
 from collections.abc import Sequence
@@ -73,7 +73,7 @@ def global_norm(b: GraphBuilder, x: FileTensor, *, p: int = 2) -> FileTensor:
 def softmax(b: GraphBuilder, x: FileTensor, *, axis: int | None = None) -> Computed:
     x, shape, old = b.value(x), x.shape, b.opset < 13
     axis = resolve_axis((1 if old else -1) if axis is None else axis, len(shape))
-    if old:  # It used to work on all the axes from `axis` on, as one.
+    if old:  # Before opset 13 it works on all the axes from `axis` on, flattened into one.
         long = [i for i in range(axis, len(shape)) if shape[i] > 1]
         if len(long) > 1:
             x = b.reshape(x, (*shape[:axis], -1))

@@ -32,7 +32,7 @@ class Operator:
         return {name: get_args(hint) if get_origin(hint) in (Literal,) else () for name, hint in hints.items()}
 
     def objections(self, attributes: Mapping[str, Any]) -> list[str]:
-        """What can be said against a node without knowing its inputs."""
+        """The reasons to refuse a node that can be found without its inputs."""
         found = []
         for name, value in attributes.items():
             if name not in self.choices:
@@ -66,7 +66,9 @@ def numbers(given: Numbers | None, what: str) -> list[Any]:
     if isinstance(given, Computed | Constant):
         values = known(given, what).values
         return list(values.astype(int if values.dtype.kind in "iub" else float).ravel().tolist())
-    return [] if given is None else list(given) if isinstance(given, Sequence) else [given]
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Sequence) else [given]
 
 
 def number(given: Numbers | None, what: str, default: float) -> float:

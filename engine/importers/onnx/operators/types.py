@@ -21,11 +21,11 @@ DATA_TYPES: dict[int, DataType] = {
 _CODES = {dtype.storage: dtype for dtype in (U8, S8, U16, S16)}
 
 Float = Literal[0, 1, 10]
-"""Left out, float32 or float16, by ONNX's numbers."""
+"""The allowed type attributes, by ONNX's numbers: unset, float32 and float16."""
 
 
 def _floats(b: GraphBuilder, x: FileTensor) -> FileTensor:
-    """The stored numbers themselves, whatever scale they were made with."""
+    """The integer codes as floats, with no scale or zero point applied."""
     if isinstance(x, Constant):
         return Constant(x.weight, F32.numpy)
     dtype = x.node.spec.dtype

@@ -19,7 +19,7 @@ Ints = Sequence[int]
 
 
 @dataclass(frozen=True)
-class Window:
+class WindowAttributes:
     """A window over a picture. A signal with one axis is a picture of one row."""
 
     x: Computed
@@ -27,14 +27,16 @@ class Window:
     axes_hw: tuple[WindowAxis, ...]
 
     @staticmethod
-    def over(b: GraphBuilder, x: FileTensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints) -> "Window":
+    def over(
+        b: GraphBuilder, x: FileTensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints
+    ) -> "WindowAttributes":
         axes = len(x.shape) - 2
         require(axes in (1, 2), f"a window has one or two axes, so it cannot take shape {x.shape}")
         require(len(pads) in (0, 2 * axes), f"the attribute pads={pads} does not fit shape {x.shape}")
         top, left = _pair(pads[:axes], axes, 0)
         size, stride, dilation = (_pair(given, axes, 1) for given in (kernel, strides, dilations))
         axes_hw = window_axes(size, stride, dilation, (top, left, *_pair(pads[axes:], axes, 0)))
-        return Window(
+        return WindowAttributes(
             Computed.of(b.plain(b.reshape(x, (*x.shape[:2], *_pair(x.shape[2:], axes, 1))))), axes + 2, axes_hw
         )
 
@@ -54,7 +56,7 @@ class Window:
             (axis_h.dilation, axis_w.dilation),
         )
 
-    def padded(self, auto_pad: AutoPad) -> "Window":
+    def padded(self, auto_pad: AutoPad) -> "WindowAttributes":
         if auto_pad == "NOTSET":
             return self
         require(auto_pad != "VALID" or not any(self.attributes[2]), "it has both pads and auto_pad=VALID")
@@ -66,8 +68,8 @@ class Window:
         ]
         return self.sharing(totals, auto_pad)
 
-    def sharing(self, totals: Ints, auto_pad: AutoPad) -> "Window":
-        """With that much padding on each axis. An odd place goes at the end for SAME_UPPER, else at the start."""
+    def sharing(self, totals: Ints, auto_pad: AutoPad) -> "WindowAttributes":
+        """With that total padding on each axis. An odd element goes at the end for SAME_UPPER, else at the start."""
         firsts = [total // 2 if auto_pad == "SAME_UPPER" else total - total // 2 for total in totals]
         shares = zip(self.axes_hw, firsts, totals, strict=True)
         return replace(
@@ -75,8 +77,8 @@ class Window:
             axes_hw=tuple(replace(window_axis, pad_begin=n, pad_end=total - n) for window_axis, n, total in shares),
         )
 
-    def absorbing(self, b: GraphBuilder, fill: float) -> "Window":
-        """Doing the work of a Pad just before it, if that adds only rows and columns of `fill`."""
+    def absorbing(self, b: GraphBuilder, fill: float) -> "WindowAttributes":
+        """Absorbs a Pad just before it, if that adds only rows and columns of `fill`."""
         pad = self.x.node.op
         if not isinstance(pad, Pad) or (pad.mode, pad.value) != ("constant", fill) or any(map(any, pad.edges[:2])):
             return self
@@ -85,7 +87,7 @@ class Window:
             replace(window_axis, pad_begin=window_axis.pad_begin + n, pad_end=window_axis.pad_end + m)
             for window_axis, (n, m) in edges
         )
-        return Window(Computed.of(b.sources(self.x.node)[0]), self.rank, axes_hw)
+        return WindowAttributes(Computed.of(b.sources(self.x.node)[0]), self.rank, axes_hw)
 
     def run(self, b: GraphBuilder, op: Op, **weights: Weight) -> Computed:
         y = b.run(op, self.x, **weights)
@@ -114,7 +116,7 @@ def convolution(
     strides: Ints = (),
 ) -> Computed:  # fmt: skip
     weights, channels = _filters(weight, bias, kernel_shape), weight.shape[0]
-    window = Window.over(b, x, weight.shape[2:], strides, dilations, pads).padded(auto_pad).absorbing(b, 0)
+    window = WindowAttributes.over(b, x, weight.shape[2:], strides, dilations, pads).padded(auto_pad).absorbing(b, 0)
     if 1 < group == x.shape[1]:
         return window.run(b, DepthwiseConvolution(*window.attributes, channels // group, bias=bool(bias)), **weights)
     return window.run(b, Convolution(channels, *window.attributes, group, bias=bool(bias)), **weights)
@@ -127,7 +129,7 @@ def deconvolution(
     strides: Ints = (), output_padding: Ints = (), output_shape: Ints = (),
 ) -> Computed:  # fmt: skip
     weights, axes = _filters(weight, bias, kernel_shape), len(x.shape) - 2
-    window = Window.over(b, x, weight.shape[2:], strides, dilations, pads)
+    window = WindowAttributes.over(b, x, weight.shape[2:], strides, dilations, pads)
     extra = _pair(output_padding, axes, 0)
     if output_shape or auto_pad.startswith("SAME"):
         same = [side * window_axis.stride for window_axis, side in window.sides]
@@ -144,7 +146,7 @@ def deconvolution(
     return window.run(b, op, **weights)
 
 
-def _pooled(b: GraphBuilder, window: Window, kind: str, ceil: bool, count_padding: bool = False) -> Computed:
+def _pooled(b: GraphBuilder, window: WindowAttributes, kind: str, ceil: bool, count_padding: bool = False) -> Computed:
     kernel, stride, padding, dilation = window.attributes
     op = Pooling(kind, kernel, stride, padding, dilation, ceil, count_padding and any(padding))
     shape = op.shape(window.x.shape)
@@ -154,8 +156,8 @@ def _pooled(b: GraphBuilder, window: Window, kind: str, ceil: bool, count_paddin
     return window.run(b, Pooling(kind) if whole else op)
 
 
-def _absorbed(b: GraphBuilder, window: Window, fill: float, ceil: bool) -> Window:
-    """Rounding up treats padding and picture differently, and a pool's padding must be less than its window."""
+def _absorbed(b: GraphBuilder, window: WindowAttributes, fill: float, ceil: bool) -> WindowAttributes:
+    """With a Pad absorbed, unless `ceil` is set, which treats padding differently, or the padding fills a window."""
     wider = window.absorbing(b, fill)
     return (
         wider
@@ -175,9 +177,9 @@ def max_pool(
     strides: Ints = (), storage_order: Flag = 0,
 ) -> Computed:  # fmt: skip
     """`storage_order` describes only the indices, and a file that reads those is refused."""
-    window = Window.over(b, x, kernel_shape, strides, dilations, pads).padded(auto_pad)
+    window = WindowAttributes.over(b, x, kernel_shape, strides, dilations, pads).padded(auto_pad)
     ceil = bool(ceil_mode) and not auto_pad.startswith("SAME")
-    # Keras pads with zeros, which win no maximum among values that are not negative.
+    # Keras pads with zeros. They cannot change a maximum of values that are not negative.
     rectified = [source.op for source in b.sources(window.x.node)] in ([Activation("relu")], [Activation("relu6")])
     return _pooled(b, _absorbed(b, window, 0 if rectified else -math.inf, ceil), "max", ceil)
 
@@ -188,7 +190,7 @@ def average_pool(
     kernel_shape: Ints, auto_pad: AutoPad = "NOTSET", ceil_mode: Flag = 0, dilations: Ints = (), pads: Ints = (),
     strides: Ints = (), count_include_pad: Flag = 0,
 ) -> Computed:  # fmt: skip
-    window = Window.over(b, x, kernel_shape, strides, dilations, pads).padded(auto_pad)
+    window = WindowAttributes.over(b, x, kernel_shape, strides, dilations, pads).padded(auto_pad)
     ceil = bool(ceil_mode) and not auto_pad.startswith("SAME")
     counted = bool(count_include_pad) or not any(window.attributes[2])
     return _pooled(b, _absorbed(b, window, 0, ceil) if counted else window, "average", ceil, counted)
@@ -200,7 +202,7 @@ def norm_pool(
     kernel_shape: Ints, auto_pad: AutoPad = "NOTSET", ceil_mode: Flag = 0, dilations: Ints = (), pads: Ints = (),
     strides: Ints = (), p: int = 2,
 ) -> FileTensor:  # fmt: skip
-    window = Window.over(b, x if p == 2 else magnitude(b, x, p), kernel_shape, strides, dilations, pads)
+    window = WindowAttributes.over(b, x if p == 2 else magnitude(b, x, p), kernel_shape, strides, dilations, pads)
     window = window.padded(auto_pad)
     if ceil_mode and not auto_pad.startswith("SAME"):  # As padding, so that each mean has the same count.
         ends = [

@@ -13,12 +13,12 @@ from engine.backends.compute.driver import SCHEDULES
 from engine.backends.compute.plan import QueuePlan
 from engine.backends.opencl.queue import OpenClDriver
 from engine.compiler import tuner, tuner_file
-from engine.compiler.tuner_file import Entry
+from engine.compiler.tuner_file import TunerEntry
 from tests import operators
 from tests.app.colour_net import write_network
 from tests.engine.backends.compute.running import spawn
 
-WINNER = Entry({"algorithm": "direct", "band": 4}, "tile", 2)
+WINNER = TunerEntry({"algorithm": "direct", "band": 4}, "tile", 2)
 
 
 @pytest.fixture
@@ -170,7 +170,7 @@ def test_a_new_driver_or_a_schedule_that_is_gone_needs_tuning_again(bench, path,
     dictate(monkeypatch, lambda *_: 1.0)
     assert notice(bench, path, enable_tuner=True) is None
     (key,) = tuner_file.read(path, identity()).entries
-    tuner_file.write(path, identity(), {key: Entry({"algorithm": "retired"}, "", 3)})
+    tuner_file.write(path, identity(), {key: TunerEntry({"algorithm": "retired"}, "", 3)})
     assert "needs tuning again" in notice(bench, path)
     assert notice(bench, path, enable_tuner=True) is None
 
