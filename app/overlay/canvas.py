@@ -1,5 +1,6 @@
 """The drawing operations that the overlay needs. The window implements them with Qt, and exports with Pillow."""
 
+from functools import cache
 from typing import Literal, NamedTuple, Protocol
 
 Colour = tuple[int, int, int, int]
@@ -7,6 +8,7 @@ Colour = tuple[int, int, int, int]
 Align = Literal["left", "right", "centre"]
 
 
+@cache
 def rgba(code: str, alpha: int = 255) -> Colour:
     """From `#rrggbb`."""
     red, green, blue = bytes.fromhex(code.removeprefix("#"))

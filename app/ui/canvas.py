@@ -1,5 +1,7 @@
 """The overlay's canvas on a QPainter."""
 
+from functools import cache
+
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QPainter, QPen
 
@@ -16,13 +18,13 @@ class QtCanvas:
     def fill(self, rect: Rect, colour: Colour, radius: float = 0) -> None:
         self._painter.setRenderHint(QPainter.RenderHint.Antialiasing, radius > 0)
         if radius > 0:
-            rounded(self._painter, QRectF(*rect), QColor(*colour), radius)
+            rounded(self._painter, QRectF(*rect), _qcolor(colour), radius)
         else:
-            self._painter.fillRect(QRectF(*rect), QColor(*colour))
+            self._painter.fillRect(QRectF(*rect), _qcolor(colour))
 
     def outline(self, rect: Rect, colour: Colour, radius: float = 0) -> None:
         self._painter.setRenderHint(QPainter.RenderHint.Antialiasing, radius > 0)
-        self._painter.setPen(QPen(QColor(*colour), 1))
+        self._painter.setPen(QPen(_qcolor(colour), 1))
         self._painter.setBrush(Qt.BrushStyle.NoBrush)
         pixels = QRectF(*rect).toRect()
         if radius > 0:
@@ -35,11 +37,16 @@ class QtCanvas:
     ) -> float:
         self._painter.setFont(sized(self._font, font.pixels, bold=font.bold))
         elide = Qt.TextElideMode.ElideMiddle if elide_middle else Qt.TextElideMode.ElideRight
-        return write(self._painter, QRectF(*rect), text, QColor(*colour), _ALIGNMENTS[align], elide)
+        return write(self._painter, QRectF(*rect), text, _qcolor(colour), _ALIGNMENTS[align], elide)
 
     def text_width(self, text: str, font: Font) -> float:
         self._painter.setFont(sized(self._font, font.pixels, bold=font.bold))
         return self._painter.fontMetrics().horizontalAdvance(text)
+
+
+@cache
+def _qcolor(colour: Colour) -> QColor:
+    return QColor(*colour)
 
 
 def rect_of(box: QRectF) -> Rect:

@@ -110,7 +110,7 @@ class PictureView(QWidget):
                 self._paint_picture(painter, frame, result)
                 if now.problem:
                     painter.fillRect(self._box(frame), QColor(0, 0, 0, 150))
-            self._paint_overlay(painter, now)
+            self._paint_overlay(painter, now, event.region())
         if frame is not None and self.isVisible():
             self._state.meter.painted(frame, result, (perf_counter() - start) * 1e3)
 
@@ -277,13 +277,15 @@ class PictureView(QWidget):
             label = "" if index is None else result.network.info.labels[index]
             self.overlay.draw_crop(QtCanvas(painter, self.font()), rect_of(box), crop_caption(heat, label))
 
-    def _paint_overlay(self, painter: QPainter, now: Snapshot) -> None:
+    def _paint_overlay(self, painter: QPainter, now: Snapshot, dirty: QRegion) -> None:
         overlay, canvas = self.overlay, QtCanvas(painter, self.font())
         if now.result is None:
             paint_notice(painter, self.font(), QRectF(self.rect()), overlay.unit, now)
             return
         overlay.draw_top(canvas, top_five_of(now, now.result, overlay.presenting, self._hovered))
-        if now.profile is not None and self._state.settings.show_strip:
+        # A new answer repaints only the top five, and the strip takes a call for each step.
+        strip_is_dirty = dirty.intersects(QRectF(*overlay.strip_box).toAlignedRect())
+        if now.profile is not None and self._state.settings.show_strip and strip_is_dirty:
             overlay.draw_strip(canvas, strip_of(now, now.profile, self._rates))
 
 
