@@ -10,7 +10,7 @@ from engine.graph import Graph
 from engine.nodes import Crop, Framing, Input, Normalize, Op, Output, Permute, PictureResize, Profile, Split
 from engine.nodes.base import resolve_axis
 from engine.tensor import F32, PICTURE, Accessor, DataType, Layout, Shape, Spec
-from engine.weights import WeightSource
+from engine.weights import Weight, WeightSource
 
 
 class Stream:
@@ -104,11 +104,16 @@ class Stream:
         spans = pairwise([0, *accumulate(sizes)])
         return [self.branch().add(Split(axis, *span), f"{name}.{i}") for i, span in enumerate(spans)]
 
+    def weight(self, name: str, shape: Shape) -> Weight:
+        """From the stream's source of weights, for one that a node takes under another name or in another shape."""
+        return Weight.read(name, Spec(shape), self._supply(name))
+
     def _unused(self, stem: str, suffix: str = "") -> str:
         return next(f"{stem}{i}" for i in count(len(self.graph)) if f"{stem}{i}{suffix}" not in self.graph)
 
     def _supply(self, name: str) -> WeightSource:
-        assert self._weights is not None
+        if self._weights is None:
+            raise GraphError(f"missing weight {name}: the stream has no source of weights")
         if isinstance(self._weights, Accessor):
             return self._weights
         try:

@@ -297,6 +297,22 @@ def matmul(b):
 
 
 @case
+def attention(b):
+    for heads, depth, outputs, queries, keys in (
+        (1, 1, 1, 1, 1),
+        (2, 3, 5, 7, 3),
+        (3, 16, 16, 33, 33),
+        (1, 20, 9, 80, 37),
+    ):
+        shapes = (depth, queries), (depth, keys), (outputs, keys)
+        q, k, v = (b.inner(2, heads * channels, 1, tokens) for channels, tokens in shapes)
+        b.out(q, nodes.Attention(heads), others=[k, v])
+    # Planar inputs, and scores whose exponentials would overflow.
+    x = b.input(1, 8, 3, 5, values=b.random.integers(-3, 4, (1, 8, 3, 5)).astype(np.float32))
+    b.out(x.branch(), nodes.Attention(2, -30.0), others=[x, x])
+
+
+@case
 def quantization(b):
     types = [tensor.U8, tensor.S8, tensor.U16, tensor.S16, tensor.U32, tensor.S32, tensor.F16]
     for dtype in [*types, tensor.qs8(3), tensor.qs16(9), tensor.qasymm8(0.25, 100)]:

@@ -131,6 +131,8 @@ class RandomGraph(Bench):
         steps = {self._elementwise: 5, self._join: 3, self._move: 4, self._along: 2, self._rare: 1}
         if len(s.shape) >= 2:
             steps[self._multiply] = 1
+        if len(s.shape) >= 3:
+            steps[self._attend] = 1
         if len(s.shape) == 4:
             steps |= {self._convolve: 7, self._slide: 5, self._block: 2, self._spatial: 2}
         self.dice.choices(list(steps), list(steps.values()))[0](s)
@@ -220,6 +222,12 @@ class RandomGraph(Bench):
         *batch, _, terms = s.shape
         shape = *(self._maybe(side, 1) for side in batch), terms, self.dice.choice(CHANNELS)
         self.add(s, nodes.MatMul(), others=[self._partner(shape, lambda other: other[-2:-1] == (terms,))])
+
+    def _attend(self, s):
+        shape = *s.shape[:2], self.dice.choice(SIDES)
+        key = self._partner(shape, lambda other: len(other) > 2 and other[:2] == shape[:2])
+        value = self._partner(key.shape, lambda other: other == key.shape)
+        self.add(s, nodes.Attention(self._divisor(shape[1]), self._maybe(None, 0.1)), others=[key, value])
 
     def _move(self, s):
         pick, shape = self.dice.choice, s.shape

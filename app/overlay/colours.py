@@ -10,7 +10,7 @@ WARNING = "#f5b544"
 _FAMILIES = {
     "#4c9aff": ("Convolution", "Deconvolution"),
     "#35c4a8": ("DepthwiseConvolution",),
-    "#b48cff": ("FullyConnected", "MatMul"),
+    "#b48cff": ("FullyConnected", "MatMul", "Attention"),
     "#f5b544": ("Pooling", "Mean"),
     "#f27e9d": ("Activation", "Eltwise", "Softmax"),
     "#a3cf5a": ("BatchNormalization", "LayerNormalization", "Normalization", "Scale"),

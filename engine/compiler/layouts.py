@@ -12,7 +12,7 @@ from engine.tensor import Shape
 # The outputs of these are views or have a fixed layout, so they cannot be written into a concatenation.
 _PLACED = (
     nodes.Input | nodes.Const | nodes.Dummy | nodes.Reshape | nodes.Flatten | nodes.Permute | nodes.Slice
-    | nodes.Deconvolution | nodes.MatMul | nodes.Crop | nodes.PictureResize | nodes.Normalize
+    | nodes.Deconvolution | nodes.MatMul | nodes.Attention | nodes.Crop | nodes.PictureResize | nodes.Normalize
 )  # fmt: skip
 
 

@@ -13,13 +13,13 @@ from engine.compiler.fusion import Group, is_window
 from engine.compiler.layouts import Layouts, concatenation_parts
 from engine.compiler.schedules import Scheduler
 from engine.graph import Graph, Node
-from engine.ir.views import View
+from engine.ir.views import Storage, View
 from engine.kernels.common.elementwise import DequantizeKernel, Map, Pointwise, QuantizeKernel, Resample, Shuffle
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.picture import HorizontalResize, ResizeArguments, VerticalResize
 from engine.kernels.common.postops import ActivationOp, AffineOp, BinaryOp, PostOp, PostOps
 from engine.kernels.common.precision import narrowest
-from engine.kernels.common.problems import ConvProblem, Pool, WindowProblem
+from engine.kernels.common.problems import AttentionProblem, ConvProblem, Pool, WindowProblem
 from engine.kernels.common.reductions import REDUCTIONS, LayerNorm, LocalResponse, Reduce, SoftmaxKernel
 from engine.nodes.filters import Filter
 from engine.tensor import Shape
@@ -63,7 +63,9 @@ class Lowering:
             case nodes.Deconvolution():
                 return self._deconvolution(node, op)
             case nodes.MatMul():
-                return self._matmul(node)
+                return self._matmul(*(self.views[name] for name in node.inputs))
+            case nodes.Attention():
+                return self._attention(node, op)
             case nodes.Convolution():
                 return self._product(self._convolution(group), output())
             case nodes.FullyConnected():
@@ -170,9 +172,9 @@ class Lowering:
         epilogue = self._post_ops(group.epilogue, group.anchor.name)
         return problems.convolution(group.anchor, self._channels_last(self.views[group.source]), prologue, epilogue)
 
-    def _matmul(self, node: Node) -> View:
-        *batch, rows, columns = node.spec.shape
-        a, b = (self.views[name].broadcast((*batch, *self.views[name].shape[-2:])) for name in node.inputs)
+    def _matmul(self, a: View, b: View) -> View:
+        *batch, rows, columns = nodes.MatMul().shape(a.shape, b.shape)
+        a, b = (operand.broadcast((*batch, *operand.shape[-2:])) for operand in (a, b))
         rank, groups, terms = len(batch), math.prod(batch), a.shape[-1]
         a = self._reshaped(a.permute((rank, *range(rank), rank + 1)), (rows, groups * terms))
         b = self._reshaped(b.permute((*range(rank), rank + 1, rank)), (groups * columns, terms))
@@ -181,6 +183,29 @@ class Lowering:
         result = View.dense((rows, groups * columns))
         self._product(problems.matmul(a, b, groups), problems.as_pixels(result))
         return result.split((rows, *batch, columns)).permute((*range(1, rank + 1), 0, rank + 1))
+
+    def _attention(self, node: Node, op: nodes.Attention) -> View:
+        inputs, output = [self.views[name] for name in node.inputs], self._layouts.temporary(node.spec.shape)
+        query, key, value, target = (self._heads(x, op.heads) for x in (*inputs, output))
+        scale = op.scale_for(inputs[0].shape)
+        if not self._machine.gpu:
+            self._kernels += self._scheduler.attention(AttentionProblem(query, key, value, target, scale))
+            return output
+        # A GPU has no fused kernel, so it stores all the scores.
+        scores = self._matmul(query, key.permute((0, 1, 3, 2)))
+        scaled, weights = (replace(scores, storage=Storage(scores.storage.size)) for _ in range(2))
+        self._add(Map(self._machine, scores, scaled, (ActivationOp("linear", scale, 0.0),)))
+        self._add(SoftmaxKernel(self._machine, scaled, weights, (), 3))
+        self._copy(self._matmul(weights, value), target)
+        return output
+
+    def _heads(self, source: View, heads: int) -> View:
+        """As (batch, heads, tokens, channels), with contiguous channels."""
+        batch, channels, *tokens = source.shape
+        shape = batch, heads, channels // heads, math.prod(tokens)
+        if (channels > 1 and source.strides[1] != 1) or source.reshape(shape) is None:
+            source = self._copy(source, self._layouts.temporary(source.shape))
+        return source.split(shape).permute((0, 1, 3, 2))
 
     def _window(self, group: Group, node: Node, epilogue: PostOps) -> View:
         source: ConvProblem | View

@@ -10,6 +10,8 @@ class Entry(NamedTuple):
     megabytes: int
     crop: float
     """The repository's `crop_pct`, for weights that come through `data` with no `config.json`."""
+    preset: str = "imagenet"
+    """Likewise its mean and std."""
 
 
 BUILT_IN = {
@@ -22,6 +24,10 @@ BUILT_IN = {
         Entry("resnet18", "timm/resnet18.a1_in1k", 1.81, 47, 0.95),
         Entry("resnet50", "timm/resnet50.a1_in1k", 4.09, 102, 0.95),
         Entry("resnext50_32x4d", "timm/resnext50_32x4d.a1h_in1k", 4.23, 100, 0.95),
+        Entry("mobilenetv4_conv_small", "timm/mobilenetv4_conv_small.e2400_r224_in1k", 0.19, 15, 0.875),
+        Entry("convnext_tiny", "timm/convnext_tiny.fb_in22k_ft_in1k", 4.46, 114, 0.875),
+        Entry("deit_tiny_patch16_224", "timm/deit_tiny_patch16_224.fb_in1k", 1.25, 22, 0.9),
+        Entry("vit_small_patch16_224", "timm/vit_small_patch16_224.augreg_in21k_ft_in1k", 4.60, 88, 0.9, "tf"),
     )
 }
 DEFAULT = "mobilenetv3_large_100"

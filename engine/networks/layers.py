@@ -1,7 +1,11 @@
 """The pieces that the built-in families share. Nodes are named as timm names their weights."""
 
+from typing import Protocol
+
 from engine.nodes import Activation, BatchNormalization, Convolution, DepthwiseConvolution, Pooling
+from engine.nodes.normalization import Scale
 from engine.stream import Stream
+from engine.weights import Weight
 
 
 def conv_bn(s: Stream, conv: str, bn: str, channels: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> Stream:
@@ -20,3 +24,22 @@ def activate(s: Stream, kind: str) -> Stream:
 
 def global_pool(s: Stream, name: str = "global_pool") -> Stream:
     return s.add(Pooling("average"), name)
+
+
+def linear(s: Stream, name: str, features: int) -> Stream:
+    """torch's Linear on the channels of each pixel or token, which is a 1x1 convolution."""
+    weight = s.weight(f"{name}.weight", (features, s.shape[1])).reshape(features, s.shape[1], 1, 1)
+    return s.add(Convolution(features, bias=True), name, weight=weight)
+
+
+def layer_scale(s: Stream, name: str, gamma: str) -> Stream:
+    """A learnt factor for each channel, which the compiler folds into the layer before it."""
+    return s.add(Scale(), name, weight=s.weight(gamma, s.shape[1:2]), bias=Weight.zeros(s.shape[1:2]))
+
+
+class Architecture(Protocol):
+    @property
+    def classifier(self) -> str:
+        """The name of the last node, which gives the logits."""
+
+    def build(self, s: Stream, classes: int) -> None: ...

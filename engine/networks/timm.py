@@ -8,16 +8,25 @@ from pathlib import Path
 from engine.accessors.weights import WeightsAccessor, get_weights_accessor
 from engine.errors import EngineError, GraphError, InputError, OptionError, PreprocessingNeeded
 from engine.labels import Labels
-from engine.networks import hub, mobile, resnet
+from engine.networks import convnext, hub, mobile, mobilenet_v4, resnet, vit
 from engine.networks.catalogue import BUILT_IN, repository_of
 from engine.networks.config import Config
+from engine.networks.layers import Architecture
 from engine.networks.model import Model, last_feature_map
 from engine.networks.preprocessing import PRESETS, InputSize, Overrides, sides
 from engine.networks.scores import append_scores, choose_activation
 from engine.options import Progress, quiet
 from engine.stream import Stream
 
-ARCHITECTURES: dict[str, resnet.ResNet | mobile.MobileNet] = {**resnet.ARCHITECTURES, **mobile.ARCHITECTURES}
+ARCHITECTURES: dict[str, Architecture] = {
+    **resnet.ARCHITECTURES,
+    **mobile.ARCHITECTURES,
+    **mobilenet_v4.ARCHITECTURES,
+    **convnext.ARCHITECTURES,
+    **vit.ARCHITECTURES,
+}
+_LEARNT = ("weight", "bias", "gamma", "_token", "_embed")
+"""The endings of parameters' names. Other tensors, such as a batch norm's counter, may be left unused."""
 
 
 def is_downloaded(network: str) -> bool:
@@ -97,7 +106,7 @@ def from_data(network: str, data: Path) -> tuple[Config, WeightsAccessor]:
     if folder := hub.present(repository_of(network)):
         defaults = replace(Config.within(folder) or defaults, classes=None)  # These weights may be fine-tuned.
     elif (entry := BUILT_IN.get(name)) and entry.repository == repository_of(network):
-        defaults = replace(defaults, size=(224, 224), preprocessing=PRESETS["imagenet"]._replace(crop=entry.crop))
+        defaults = replace(defaults, size=(224, 224), preprocessing=PRESETS[entry.preset]._replace(crop=entry.crop))
     return config.filled(defaults), weights
 
 
@@ -118,7 +127,13 @@ def timm_model(
         )
     framing, normalize = preprocessing.stage(*sides(input_size if input_size is not None else config.size or 224))
     logits = architecture.classifier
-    s = Stream(name, weights).picture(framing, normalize).stage("preprocess")
+    used: set[str] = set()
+
+    def supply(weight: str) -> WeightsAccessor:
+        used.add(weight)
+        return weights
+
+    s = Stream(name, supply).picture(framing, normalize).stage("preprocess")
     try:
         classes = (1, *weights.shape(f"{logits}.bias"))[-1]
         architecture.build(s, classes)
@@ -127,9 +142,8 @@ def timm_model(
     activation = activation or choose_activation(s.graph, s.graph[s.tail], 1, config.problem_type)
     s.tail, _ = append_scores(s.graph, s.graph[s.tail], 1, activation, {})
     s.stage("head").output("probabilities")
-    used = {f"{node.name}.{role}" for node in s.graph for role in node.weights}
     # A deeper network, or one with attention, has every weight of the plain one and would run wrongly.
-    if surplus := sorted(n for n in weights.names if n not in used and n.endswith((".weight", ".bias"))):
+    if surplus := sorted(n for n in weights.names if n not in used and n.endswith(_LEARNT)):
         raise GraphError(f"{weights.path} is not a plain {config.architecture}: that has no weight {surplus[0]}")
     return Model(
         name,
@@ -146,10 +160,12 @@ def timm_model(
     )
 
 
-def _architecture(name: str | None, changes: tuple[str, ...], source: str) -> resnet.ResNet | mobile.MobileNet:
+def _architecture(name: str | None, changes: tuple[str, ...], source: str) -> Architecture:
     if name is None:
         raise InputError(f"{source}: its config.json names no timm architecture. Export the network to ONNX instead")
     found = ARCHITECTURES.get(name.partition(".")[0])
+    if isinstance(found, vit.VisionTransformer):
+        changes = tuple(change for change in changes if change != "global_pool=token")
     if found is not None and not changes:
         return found
     what = f"{name} with {', '.join(changes)}" if found else name

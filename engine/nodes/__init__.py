@@ -1,5 +1,6 @@
 """The kinds of node. Each states its attributes, output shape, cost and plain NumPy meaning."""
 
+from engine.nodes.attention import Attention
 from engine.nodes.base import Op
 from engine.nodes.convolution import Convolution, Deconvolution, DepthwiseConvolution, FullyConnected, MatMul
 from engine.nodes.edges import Const, Dummy, Identity, Input, Output, Profile
@@ -11,8 +12,8 @@ from engine.nodes.pooling import Mean, Pooling
 from engine.nodes.resize import Resize
 
 __all__ = [
-    "Activation", "BatchNormalization", "ChannelShuffle", "Concatenate", "Const", "Convolution", "Crop",
-    "Deconvolution", "DepthwiseConvolution", "Dequantize", "Dummy", "Eltwise", "Flatten", "Framing",
+    "Activation", "Attention", "BatchNormalization", "ChannelShuffle", "Concatenate", "Const", "Convolution",
+    "Crop", "Deconvolution", "DepthwiseConvolution", "Dequantize", "Dummy", "Eltwise", "Flatten", "Framing",
     "FullyConnected", "Identity", "Input", "LayerNormalization", "MatMul", "Mean", "Normalization", "Normalize",
     "Op", "Output", "Pad", "Permute", "PictureResize", "Pooling", "Profile", "Quantize", "Reshape", "Resize",
     "Scale", "Slice", "Softmax", "Split",

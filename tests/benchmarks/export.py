@@ -23,6 +23,10 @@ BUILT_IN = {
     "resnet18": "a1_in1k",
     "resnet50": "a1_in1k",
     "resnext50_32x4d": "a1h_in1k",
+    "mobilenetv4_conv_small": "e2400_r224_in1k",
+    "convnext_tiny": "fb_in22k_ft_in1k",
+    "deit_tiny_patch16_224": "fb_in1k",
+    "vit_small_patch16_224": "augreg_in21k_ft_in1k",
 }
 OTHERS = [
     "torchvision/squeezenet1_1",

@@ -8,7 +8,7 @@ from engine.compiler.schedules.candidates import Candidate, Select
 from engine.ir.views import View
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Gpu, Machine
-from engine.kernels.common.problems import ConvProblem, WindowProblem
+from engine.kernels.common.problems import AttentionProblem, ConvProblem, WindowProblem
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class Scheduler:
         else:
             candidates = cpu.window_candidates(self.machine, problem)
         return self._among(keys.window_key(problem), candidates)
+
+    def attention(self, problem: AttentionProblem) -> list[Kernel]:
+        """For a CPU only."""
+        return self._among(keys.attention_key(problem), cpu.attention_candidates(self.machine, problem))
 
     def launch(self, kernel: Kernel) -> list[Kernel]:
         """For a kernel that every device shares. A CPU runs it as it is, and a GPU needs work-groups for it."""

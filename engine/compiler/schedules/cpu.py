@@ -14,8 +14,9 @@ from engine.kernels.common.depthwise import DepthwiseWeights
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Machine
 from engine.kernels.common.precision import FLOAT32, Precision, narrowest
-from engine.kernels.common.problems import ConvProblem, Pool, WindowProblem
+from engine.kernels.common.problems import AttentionProblem, ConvProblem, Pool, WindowProblem
 from engine.kernels.common.reductions import REDUCTIONS, Reduce
+from engine.kernels.cpu.attention import FusedAttention
 from engine.kernels.cpu.depthwise import BandedWindow
 from engine.kernels.cpu.direct import Direct, DirectPanel
 from engine.kernels.cpu.microkernel import Microkernel
@@ -76,6 +77,19 @@ def window_candidates(machine: Machine, problem: WindowProblem) -> Iterator[Cand
             )
             fused = partial(make, rows, microkernel.vectors, partial(DirectPanel.of, source, *direct))
             yield Candidate(cycles + mean_cycles, _parameters("fused window", rows, microkernel), fused)
+
+
+def attention_candidates(machine: Machine, problem: AttentionProblem) -> Iterator[Candidate]:
+    batch, heads, queries, depth = problem.query.shape
+    keys, outputs = problem.value.shape[2:]
+    for rows in sorted({even_parts(queries, most) for most in (12, 18, 24, 30, 36, 42, 48, 60, 72)}, reverse=True):
+        scoring = _tiled(Microkernel(machine, FLOAT32, keys, (), depth), rows, rows)
+        mixing = _tiled(Microkernel(machine, FLOAT32, outputs, (), keys), rows, rows)
+        cycles = costs.parallel(
+            machine, batch * heads * ceil_div(queries, rows), costs.attention(scoring, mixing, rows)
+        )
+        schedule = _parameters("attention", rows, scoring)
+        yield Candidate(cycles, schedule, partial(FusedAttention.kernels, problem, scoring, mixing, rows))
 
 
 class _DirectSchedule(NamedTuple):

@@ -109,6 +109,13 @@ def winograd(problem: ConvProblem, transform: Transform, microkernel: Microkerne
     return Work(prepare, microkernel.matrices * line(microkernel, tiles) + finish, read, 4 * pixels * problem.outputs)
 
 
+def attention(scoring: Microkernel, mixing: Microkernel, rows: int) -> float:
+    """For one block of queries, which reads all its head's keys and values, and passes over its scores four times."""
+    machine, score_bytes = scoring.machine, 4 * rows * scoring.outputs
+    traffic = streaming(machine, scoring.bytes + mixing.bytes) + 4 * streaming(machine, score_bytes)
+    return line(scoring, rows) + line(mixing, rows) + 8 * rows * scoring.all_vectors + traffic
+
+
 def streaming(machine: Machine, size: float) -> float:
     """One pass over a working set of that many bytes."""
     if size < machine.l1_bytes * _USABLE:

@@ -10,7 +10,7 @@ from engine.kernels.common.elementwise import Pointwise
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Gpu, Machine
 from engine.kernels.common.postops import AffineOp, PostOps
-from engine.kernels.common.problems import ConvProblem, Pool, WindowProblem
+from engine.kernels.common.problems import AttentionProblem, ConvProblem, Pool, WindowProblem
 from engine.kernels.common.reductions import Linewise, Reduce
 from engine.nodes.window import WindowAxis
 
@@ -38,6 +38,10 @@ def window_key(problem: WindowProblem) -> str:
         f"window {kind} src={source} dst={_sides(problem.target.shape)} "
         f"h={_axis(problem.axis_h)} w={_axis(problem.axis_w)} post={_post_ops(problem.epilogue)}{mean}"
     )
+
+
+def attention_key(problem: AttentionProblem) -> str:
+    return f"attention q={_view(problem.query)} k={_view(problem.key)} v={_view(problem.value)}"
 
 
 def launch_key(kernel: Kernel) -> str:

@@ -74,3 +74,14 @@ class WindowProblem:
     epilogue: PostOps
     mean: View | None = None
     """Where the output's mean over its pixels is stored, if that is wanted too."""
+
+
+@dataclass(frozen=True)
+class AttentionProblem:
+    """`softmax(scale * query key^T) value`. Each view is (batch, heads, tokens, channels), with contiguous channels."""
+
+    query: View
+    key: View
+    value: View
+    target: View
+    scale: float

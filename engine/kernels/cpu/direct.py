@@ -77,7 +77,9 @@ class Direct(Kernel):
     ) -> list[Kernel]:
         """The convolution, after the kernel that packs B if B is computed."""
         if isinstance(problem.weight, View):
-            pack = PackB.of(problem, microkernel)
+            pack = PackB.of(
+                microkernel, problem.weight.split((problem.groups, problem.outputs, problem.terms)), problem.bias
+            )
             return [
                 pack,
                 Direct(band.machine, DirectPanel(band, microkernel, pack.target, problem.epilogue, flat), target),

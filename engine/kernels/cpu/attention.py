@@ -1,0 +1,105 @@
+"""Fused attention on a CPU: a task is a block of one head's queries.
+
+The block's scores stay in the thread's scratch memory, so memory grows with the tokens and not with their square.
+Both products use the GEMM microkernel, on keys and values that are packed beforehand.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from engine.ir.builder import Buffer, Builder, Int, Value, Variable
+from engine.ir.functions import exp2
+from engine.ir.sizes import ceil_div, round_up
+from engine.ir.views import View, part_start, pitch
+from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.problems import AttentionProblem
+from engine.kernels.cpu.microkernel import Activations, Microkernel
+from engine.kernels.cpu.packing import PackB
+from engine.tensor import Shape
+
+
+@dataclass(frozen=True)
+class FusedAttention(Kernel):
+    operation = "attention"
+    query: View
+    keys: View
+    """Packed for `scoring`."""
+    values: View
+    """Packed for `mixing`."""
+    target: View
+    scale: float
+    scoring: Microkernel
+    """Queries times keys."""
+    mixing: Microkernel
+    """Weights times values."""
+    rows: int
+    """Queries in a block. The last block overlaps the one before it."""
+
+    @staticmethod
+    def kernels(problem: AttentionProblem, scoring: Microkernel, mixing: Microkernel, rows: int) -> list[Kernel]:
+        keys, values = PackB.of(scoring, problem.key), PackB.of(mixing, problem.value.permute((0, 1, 3, 2)))
+        views = problem.query, keys.target, values.target, problem.target
+        return [keys, values, FusedAttention(scoring.machine, *views, problem.scale, scoring, mixing, rows)]
+
+    @property
+    def label(self) -> str:
+        return f"attention {self.scoring.label}"
+
+    @property
+    def _counts(self) -> Shape:
+        """Batch, heads and blocks."""
+        batch, heads, queries, _ = self.query.shape
+        return batch, heads, ceil_div(queries, self.rows)
+
+    @property
+    def tasks(self) -> int:
+        return math.prod(self._counts)
+
+    def emit(self, k: Builder) -> None:
+        batch, head, block = k.unravel(k.task, *self._counts)
+        group, top = batch * self.query.shape[1] + head, part_start(k, block, self.rows, self.query.shape[2])
+        lanes, keys = self.machine.lanes, self.scoring.outputs
+        width, stride = round_up(keys, lanes), pitch(round_up(keys, lanes), lanes)
+        scores, inverse_sums = k.allocate("float32", self.rows * stride), k.allocate("float32", self.rows)
+        if width > keys:  # The spare lanes of a row's last vector get no weight.
+            with k.loop(self.rows) as row:
+                scores.store(row * stride + (width - lanes), k.constant(-math.inf, lanes))
+
+        def keep_score(row: Int, key: Int, value: Value) -> None:
+            scores.store(row * stride + key, value * (self.scale / math.log(2)))
+
+        def store_result(row: Int, channel: Int, value: Value) -> None:
+            self.target.store(k, (batch, head, top + row, channel), value * inverse_sums.load(row), 3)
+
+        queries = Activations(self.query.buffer(k, batch, head, top), 0, self.query.strides[2])
+        self._multiply(self.scoring, queries, self.keys.buffer(k, group), keep_score)
+        with k.loop(self.rows) as row:
+            inverse_sums.store(row, 1 / _exponentiate(scores.at(row * stride), width, lanes))
+        self._multiply(self.mixing, Activations(scores, 0, stride), self.values.buffer(k, group), store_result)
+
+    def _multiply(
+        self, microkernel: Microkernel, a: Activations, b: Buffer, write: Callable[[Int, Int, Value], None]
+    ) -> None:
+        """`write` takes a row, a vector's first column, and the vector."""
+        k = b.builder
+        with k.loop(microkernel.panels) as panel:
+
+            def finish(line: Int, row: Int, vector: int, value: Value) -> None:
+                write(row, microkernel.channel(k, panel, vector), value)
+
+            for vectors in microkernel.widths(k, panel):
+                microkernel.multiply(a, microkernel.matrix(b, panel, vectors), vectors, 1, self.rows, 1, finish)
+
+
+def _exponentiate(row: Buffer, width: int, lanes: int) -> Value:
+    """Replaces each score by `2 ** (score - largest)`, and returns their sum."""
+    k = row.builder
+    peaks = Variable(row.load(0, lanes))
+    with k.loop(width, lanes, lanes) as column:
+        peaks.value = k.max(row.load(column, lanes), peaks.value)
+    peak, sums = k.horizontal_reduce("max", peaks.value), Variable(k.constant(0.0, lanes))
+    with k.loop(width, step=lanes) as column:
+        row.store(column, power := exp2(row.load(column, lanes) - peak))
+        sums.value = sums.value + power
+    return k.horizontal_reduce("add", sums.value)

@@ -1,0 +1,103 @@
+"""The Vision Transformer (Dosovitskiy et al., 2020), and DeiT without distillation (Touvron et al., 2020).
+
+Tokens are the pixels of one row, (batch, channels, 1, tokens), so a linear layer is a 1x1 convolution.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.networks.layers import linear
+from engine.nodes import (
+    Activation,
+    Attention,
+    Concatenate,
+    Const,
+    Convolution,
+    Eltwise,
+    Flatten,
+    FullyConnected,
+    LayerNormalization,
+    Reshape,
+    Resize,
+    Slice,
+)
+from engine.stream import Stream
+from engine.tensor import Array
+from engine.weights import Weight
+
+
+@dataclass(frozen=True)
+class VisionTransformer:
+    patch: int
+    width: int
+    depth: int
+    heads: int
+    side: int = 224
+    """Of the pictures that the position embedding was learnt for."""
+    hidden: int | None = None
+    """The MLP's channels, where they are not four times the width."""
+    epsilon: float = 1e-6
+
+    classifier = "head"
+
+    def build(self, s: Stream, classes: int) -> None:
+        s.add(Convolution(self.width, self.patch, self.patch, bias=True), "patch_embed.proj")
+        _, _, rows, columns = s.shape
+        s.add(Reshape((1, self.width, 1, -1)), "patch_embed.flatten")
+        shape = 1, self.width, 1, 1
+        token = s.branch().add(
+            Const(shape), "cls_token", value=s.weight("cls_token", (1, 1, self.width)).reshape(*shape)
+        )
+        s.tail = token.add(Concatenate(3), "tokens", s).tail
+        positions = s.branch().add(Const(s.shape), "pos_embed", value=self._positions(s, rows, columns))
+        s.add(Eltwise("add"), "pos_embed.add", positions).stage("patch_embed")
+        for block in range(self.depth):
+            self._block(s, f"blocks.{block}")
+            s.stage(f"blocks.{block}")
+        # The norm treats each token alone, so only the class token needs it.
+        s.add(Slice(3, 0, 1), "pool").add(LayerNormalization(1, self.epsilon), "norm")
+        s.add(Flatten(), "flatten").add(FullyConnected(classes), self.classifier)
+
+    def _block(self, s: Stream, name: str) -> None:
+        norm, shortcut = LayerNormalization(1, self.epsilon), s.branch()
+        linear(s.add(norm, f"{name}.norm1"), f"{name}.attn.qkv", 3 * self.width)
+        query, key, value = s.split(3, f"{name}.attn.split")
+        s.tail = query.add(Attention(self.heads), f"{name}.attn", key, value).tail
+        shortcut = linear(s, f"{name}.attn.proj", self.width).add(Eltwise("add"), f"{name}.add1", shortcut).branch()
+        linear(s.add(norm, f"{name}.norm2"), f"{name}.mlp.fc1", self.hidden or 4 * self.width)
+        linear(s.add(Activation("gelu"), f"{name}.mlp.act"), f"{name}.mlp.fc2", self.width)
+        s.add(Eltwise("add"), f"{name}.add2", shortcut)
+
+    def _positions(self, s: Stream, rows: int, columns: int) -> Weight:
+        """For another grid of patches it is resampled as timm does: bicubic, with antialiasing."""
+        grid, resize = self.side // self.patch, Resize("bicubic", size=(rows, columns))
+
+        def resampled(stored: Array) -> Array:
+            token, patches = stored[0, :1].T, stored[0, 1:].T.reshape(1, self.width, grid, grid)
+            if (rows, columns) != (grid, grid):
+                patches = resize.compute([patches], {})
+            return np.concatenate([token, patches.reshape(self.width, -1)], 1, dtype=np.float32)[None, :, None]
+
+        stored = s.weight("pos_embed", (1, 1 + grid * grid, self.width))
+        return Weight.derive(("positions", resize), (1, self.width, 1, 1 + rows * columns), resampled, stored)
+
+
+_SIZES = {"tiny": (192, 12, 3), "small": (384, 12, 6), "base": (768, 12, 12), "large": (1024, 24, 16)}
+"""Width, depth and heads."""
+_VARIANTS = {
+    ("vit", "tiny"): ((16, 224), (16, 384)),
+    ("vit", "small"): ((8, 224), (16, 224), (16, 384), (32, 224), (32, 384)),
+    ("vit", "base"): ((8, 224), (16, 224), (16, 384), (32, 224), (32, 384)),
+    ("vit", "large"): ((16, 224), (16, 384), (32, 224), (32, 384)),
+    ("deit", "tiny"): ((16, 224),),
+    ("deit", "small"): ((16, 224),),
+    ("deit", "base"): ((16, 224), (16, 384)),
+}
+"""The patches and sides that timm has."""
+
+ARCHITECTURES = {
+    f"{family}_{size}_patch{patch}_{side}": VisionTransformer(patch, *_SIZES[size], side)
+    for (family, size), variants in _VARIANTS.items()
+    for patch, side in variants
+}
