@@ -151,9 +151,9 @@ def _show(record: Record, as_json: bool, terminal: Terminal) -> None:
 def _annotate(call: Namespace, network: Network, picture: Array) -> None:
     """From a second run, because the first one's times hold the warm-up."""
     from app.exports.picture import write_picture
-    from engine.inspection import GradCam
+    from engine.inspection.attention_heat import heat_mapper
 
-    cam = GradCam(network.graph, network.features, network.logits_name) if call.heat else None
+    cam = heat_mapper(network.model) if call.heat else None
     result = network.classify(picture, [str(network.features)] if cam else [])
     heat = cam(result.tensors[str(network.features)], result.top[0].index) if cam else None
     write_picture(

@@ -7,6 +7,8 @@ import engine
 from app.cli import FAILED, OK, loading
 from app.cli.terminal import Terminal
 from engine.networks import BUILT_IN, DEFAULT, is_downloaded, timm
+from engine.networks.catalogue import megabytes
+from engine.text import counted
 
 
 def graph(call: Namespace, terminal: Terminal) -> int:
@@ -49,6 +51,8 @@ def download(call: Namespace, terminal: Terminal) -> int:
         raise engine.OptionError("name the networks to download, or give --all: `nodelens networks` lists them")
     if unknown := [name for name in names if name not in BUILT_IN and "/" not in name]:
         raise timm.unknown(unknown[0])
+    if call.all and (absent := [name for name in BUILT_IN if not timm.is_downloaded(name)]):
+        terminal.complain(f"downloading {counted(len(absent), 'network')}, {megabytes(absent)} MB in all")
     status = OK
     for name in dict.fromkeys(names):
         try:

@@ -59,7 +59,7 @@ def _device(text: str) -> str | int:
 def _common(parser: Parser) -> None:
     """The keywords of `engine.load`. Each is None unless it is given."""
     add = parser.add_argument_group("network").add_argument
-    add("--network", metavar="NAME", help=f"a built-in name, timm/NAME, a folder or an .onnx file (default {DEFAULT})")
+    add("--network", metavar="NAME", help=f"a built-in name, OWNER/NAME, a folder or an .onnx file (default {DEFAULT})")
     add("--data", metavar="FOLDER", help="its weights, as safetensors or one .npy a tensor, in place of a download")
     add("--labels", metavar="FILE", help="class names: lines, CSV or JSON; or the word imagenet")
     add("--input-size", metavar="HxW", help="one side, or height and width")
@@ -144,7 +144,7 @@ def _compare(parser: Parser) -> None:
 
 
 def _download(parser: Parser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help="built-in names, or timm/NAME")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="built-in names, or OWNER/NAME on huggingface.co")
     parser.add_argument("--all", action="store_true", help="every built-in network")
 
 

@@ -1,5 +1,6 @@
 """The engine worker: the methods that run in the engine's process."""
 
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -11,11 +12,12 @@ from engine.accessors import Prediction
 from engine.backends.base import Device
 from engine.errors import GraphError, UnfitPreprocessing
 from engine.graph import Node
-from engine.inspection import Comparison, GradCam, compare
+from engine.inspection import Comparison, compare
+from engine.inspection.attention_heat import HeatMapper, heat_mapper
 from engine.networks import PRESETS, describe
 from engine.nodes import Identity, Input, Normalize
 from engine.options import Progress
-from engine.tensor import PICTURE, Array, Box
+from engine.tensor import PICTURE, Array, Box, Shape
 
 
 class EngineWorker:
@@ -27,7 +29,7 @@ class EngineWorker:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._picture: Array = np.full((64, 64, 3), 128, np.uint8)
-        self._grad_cam: GradCam | None = None
+        self._heat_mapper: HeatMapper | None = None
 
     def devices(self) -> list[Device]:
         return engine.devices()
@@ -61,12 +63,12 @@ class EngineWorker:
         heat, problem = None, None
         if request.heat is not None:
             try:
-                self._grad_cam = self._grad_cam or GradCam(network.graph, features, network.logits_name)
-                heat = self._grad_cam(result.tensors[str(features)], request.heat)
+                self._heat_mapper = self._heat_mapper or heat_mapper(network.model)
+                heat = self._heat_mapper(result.tensors[str(features)], request.heat)
             except GraphError as error:
                 problem = str(error)
         crop = Box(*(edge + shift for edge, shift in zip(result.crop, (left, top) * 2, strict=True)))
-        view = None if shown is None else _view(network.graph[shown], result.tensors[shown])
+        view = None if shown is None else _view(network.graph[shown], result.tensors[shown], network.model.token_grid)
         profile = result.profile
         return Answer(result.top, result.probabilities, crop, profile.ms, profile.total_ms, heat, problem, view)
 
@@ -105,8 +107,11 @@ def _info(node: Node) -> NodeInfo:
     return NodeInfo(node.op.type, node.inputs, shape, isinstance(node.op, Identity | Input))
 
 
-def _view(node: Node, values: Array) -> TensorView:
-    if values.ndim == 4 and values.shape[2] * values.shape[3] > 1:
+def _view(node: Node, values: Array, grid: Shape | None) -> TensorView:
+    """A transformer's tokens are laid out as their `grid` of patches, without the class token."""
+    if grid is not None and values.shape[2:] == (1, 1 + math.prod(grid)):
+        maps = values[..., 1:].reshape(-1, *grid)
+    elif values.ndim == 4 and values.shape[2] * values.shape[3] > 1:
         maps = values.reshape(-1, *values.shape[2:])
     else:  # A vector is drawn as one map, in rows.
         width = max(side for side in range(1, int(values.size**0.5) + 1) if values.size % side == 0)

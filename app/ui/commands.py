@@ -18,6 +18,7 @@ from app.ui.theme import THEMES
 from app.ui.view import PictureView
 from app.ui.workspace import PANELS, Workspace
 from engine.networks import BUILT_IN
+from engine.networks.catalogue import megabytes
 from engine.targets import TARGETS
 
 Key = QKeySequence.StandardKey
@@ -119,6 +120,7 @@ class Commands(QObject):
     def _network_menu(self, menu: QMenu) -> None:
         add, state, window = self._add, self._state, self._window
         self.open_network = add(menu, "&Open network…", partial(networks.open_network, state, window), "Ctrl+N")
+        self.open_repository = add(menu, "Open from &Hugging Face…", partial(networks.open_repository, state, window))
         self.open_labels = add(menu, "Open &labels…", partial(networks.open_labels, state, window))
         self.own_labels = add(menu, "Use its o&wn labels", partial(networks.forget_labels, state))
         self.preprocessing = add(
@@ -130,7 +132,9 @@ class Commands(QObject):
         self.activation = add(
             menu, "Choose how s&cores are read…", lambda: networks.ask_activation(state, window, state.snapshot.wanted)
         )
-        self.download = add(menu, "&Download all for offline use", partial(networks.download_all, state))
+        self.download = add(
+            menu, f"&Download all for offline use ({megabytes(BUILT_IN)} MB)", partial(networks.download_all, state)
+        )
         menu.addSeparator()
         self.next_network = add(menu, "&Next network", partial(state.model.next_network, 1), "N")
         add(menu, "Pre&vious network", partial(state.model.next_network, -1), "Shift+N")

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import (
     QFileDialog,
     QFrame,
     QGridLayout,
+    QInputDialog,
     QPushButton,
     QRadioButton,
     QSpinBox,
@@ -47,8 +48,20 @@ def open_network(state: State, parent: QWidget) -> None:
     def chosen(names: list[str]) -> None:
         state.model.use_network(names[0].removesuffix("config.json"))
 
-    filters = ["ONNX files and timm checkpoints (*.onnx *.safetensors)", "All files (*)"]
+    filters = ["ONNX files and checkpoints (*.onnx *.safetensors)", "All files (*)"]
     present(choose_files(parent, "Open network", QFileDialog.FileMode.ExistingFile, filters, chosen))
+
+
+def open_repository(state: State, parent: QWidget) -> None:
+    def chosen(name: str) -> None:
+        if name.strip():
+            state.model.use_network(name.strip())
+
+    dialog = QInputDialog(parent)
+    dialog.setWindowTitle("Open from Hugging Face")
+    dialog.setLabelText("A repository's name or address, such as google/vit-base-patch16-224")
+    dialog.textValueSelected.connect(chosen)
+    present(dialog)
 
 
 def open_labels(state: State, parent: QWidget) -> None:

@@ -14,10 +14,12 @@ from engine.graph import Node
 from engine.importers.builder import Computed, GraphBuilder
 from engine.nodes import (
     Activation,
+    Attention,
     ChannelShuffle,
     Const,
     Eltwise,
     LayerNormalization,
+    MatMul,
     Mean,
     Op,
     Reshape,
@@ -151,3 +153,32 @@ def shuffled(b: GraphBuilder, x: Computed, shape: Shape) -> Computed | None:
     if source.shape != shape or shape[: axis + 1] != (*split[:axis], math.prod(split[axis : axis + 2])):
         return None
     return b.apply(ChannelShuffle(split[axis]), source) if source.axis(axis) == 1 else None
+
+
+def attention(b: GraphBuilder, weights: Computed, value: Computed) -> Computed | None:
+    """`weights @ value` as one Attention node, if `weights` is a softmax of a product, which may be scaled."""
+    softmax, rank = weights.node, len(weights.shape)
+    if softmax.op == Activation("replace_nan", 0.0):  # It guards rows that are wholly masked, and there is no mask.
+        (softmax,) = b.sources(softmax)
+    if weights.moved or rank not in (3, 4) or softmax.op not in (Softmax(-1), Softmax(rank - 1)):
+        return None
+    product, scale = _unscaled(b, b.sources(softmax)[0])
+    if not isinstance(product.op, MatMul):
+        return None
+    (query, query_scale), (key, key_scale) = (_unscaled(b, node) for node in b.sources(product))
+    batch = weights.shape[:-2]
+    if any(shape[:-2] != batch for shape in (query.spec.shape, key.spec.shape, value.shape)):
+        return None
+    heads, swapped = math.prod(batch[1:]), (*range(rank - 2), rank - 1, rank - 2)
+    operands = Computed.of(query).transposed(swapped), Computed.of(key), value.transposed(swapped)
+    inputs = [b.plain(b.reshape(x, (batch[0], -1, x.shape[-1]))) for x in operands]
+    result = Computed.of(b.add(Attention(heads, scale * query_scale * key_scale), *inputs, name=""))
+    return b.reshape(result, (*batch, value.shape[-1], weights.shape[-2])).transposed(swapped)
+
+
+def _unscaled(b: GraphBuilder, node: Node) -> tuple[Node, float]:
+    """The node before any multiplications by a constant, and their product."""
+    scale = 1.0
+    while isinstance(op := node.op, Activation) and op.kind == "linear" and op.parameters[1] == 0:
+        node, scale = b.sources(node)[0], scale * op.parameters[0]
+    return node, scale

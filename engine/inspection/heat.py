@@ -29,7 +29,7 @@ class GradCam:
         self._head: list[Rule] = []
         node = graph[logits]
         while node.name != features:
-            rule = _rule(graph, node) if len(node.inputs) == 1 else None
+            rule = derivative_rule(graph, node) if len(node.inputs) == 1 else None
             if rule is None:
                 raise GraphError(f"no heat map for {graph.name}: its head holds {node.name!r} ({node.op.type})")
             self._head.insert(0, rule)
@@ -41,11 +41,7 @@ class GradCam:
         for rule in self._head:
             x, backward = rule(x)
             backwards.append(backward)
-        gradient = np.zeros_like(x)
-        if gradient.size == 1:  # A single logit is positive for the second of two classes, and negative for the first.
-            gradient.flat[0] = 1 if index else -1
-        else:
-            gradient.flat[index] = 1
+        gradient = class_gradient(x, index)
         for backward in reversed(backwards):
             gradient = backward(gradient)
         return gradient
@@ -54,11 +50,25 @@ class GradCam:
         """Rows by columns of the feature map, from 0 to 1. All zero where nothing speaks for the class."""
         with np.errstate(all="ignore"):
             importance = self.gradient(features, index)[0].mean((1, 2))
-            heat = np.maximum(np.einsum("c,chw->hw", importance, features[0]), 0)
-            return np.asarray(np.nan_to_num(heat / heat.max()), np.float32)
+            return normalised(np.maximum(np.einsum("c,chw->hw", importance, features[0]), 0))
 
 
-def _rule(graph: Graph, node: Node) -> Rule | None:
+def class_gradient(logits: Array, index: int) -> Array:
+    """The gradient of a class's score at the logits."""
+    gradient = np.zeros_like(logits)
+    if gradient.size == 1:  # A single logit is positive for the second of two classes, and negative for the first.
+        gradient.flat[0] = 1 if index else -1
+    else:
+        gradient.flat[index] = 1
+    return gradient
+
+
+def normalised(heat: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.nan_to_num(heat / heat.max()), np.float32)
+
+
+def derivative_rule(graph: Graph, node: Node) -> Rule | None:
     op, source, shape = node.op, graph[node.inputs[0]].spec.shape, node.spec.shape
     weights = {role: weight.load() for role, weight in node.weights.items()}
     if isinstance(op, nodes.Identity | nodes.Flatten | nodes.Reshape):

@@ -129,6 +129,7 @@ ACTIVATIONS: dict[str, Callable[[Value, float, float, bool], Value]] = {
     "log": lambda x, a, b, approximate: _any_log(x),
     "relu": lambda x, a, b, approximate: _clip(x, 0.0, math.inf),
     "relu6": lambda x, a, b, approximate: _clip(x, 0.0, 6.0),
+    "replace_nan": lambda x, a, b, approximate: x.builder.select(x.equals(x), x, a),
     "sigmoid": lambda x, a, b, approximate: _logistic(1.0, x),
     "silu": lambda x, a, b, approximate: _logistic(x, x, 1.0, approximate),
     "softplus": lambda x, a, b, approximate: x.builder.max(x, 0.0) + _log1p(exp(-abs(x))),

@@ -11,7 +11,7 @@ from typing import Any
 from engine.accessors.weights import get_weights_accessor
 from engine.errors import InputError, OptionError, PreprocessingNeeded, SizeNeeded
 from engine.networks import timm
-from engine.networks.catalogue import BUILT_IN, DEFAULT
+from engine.networks.catalogue import BUILT_IN, DEFAULT, name_of
 from engine.networks.hub import DownloadError
 from engine.networks.model import Model
 from engine.networks.network import Network, Result
@@ -35,7 +35,7 @@ def load(
     progress: Progress = quiet,
     **keywords: Any,
 ) -> Network:
-    """A built-in name, a timm repository, a folder or an `.onnx` file, compiled for a device.
+    """A built-in name, a repository on huggingface.co, a folder or an `.onnx` file, compiled for a device.
 
     `keywords` are the command's options, which are the fields of `Options` and of `ModelOptions`. `dummies` names
     nodes, stages or patterns to replace with a Dummy; `taps` names inner tensors to keep for `classify(read=...)`.
@@ -54,7 +54,7 @@ def describe(
     network: str | Path = DEFAULT, *, dummies: Iterable[str] = (), progress: Progress = quiet, **keywords: Any
 ) -> Model:
     """The first half of `load`: the graph and its labels, with nothing compiled. `keywords` are `ModelOptions`."""
-    name, path = os.fspath(network), Path(os.path.expanduser(network))  # noqa: PTH111 - never raises
+    name, path = name_of(os.fspath(network)), Path(os.path.expanduser(network))  # noqa: PTH111 - never raises
     given = ModelOptions(**keywords)
     data = given.data
     # A folder that happens to share a built-in name does not hide it; `./resnet18` is the folder.

@@ -1,5 +1,7 @@
 """The built-in networks."""
 
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -33,7 +35,19 @@ BUILT_IN = {
 DEFAULT = "mobilenetv3_large_100"
 
 
+def name_of(network: str) -> str:
+    """`OWNER/NAME` for the address of a repository's page on huggingface.co. Anything else is unchanged."""
+    page = r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+)(?:/|/tree/main/?)?(?:[?#].*)?"
+    return match[1] if (match := re.fullmatch(page, network.strip())) else network
+
+
 def repository_of(network: str) -> str:
     """The repository of a built-in name, with or without `timm/`. Any other name is a repository already."""
+    network = name_of(network)
     entry = BUILT_IN.get(network.removeprefix("timm/"))
     return entry.repository if entry else network
+
+
+def megabytes(names: Iterable[str]) -> int:
+    """The size of those built-in networks' downloads."""
+    return sum(BUILT_IN[name].megabytes for name in names)

@@ -18,7 +18,9 @@ from engine.nodes.filters import POLICIES
 from engine.text import parse_json, read_text
 
 CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
-_HARMLESS = ("num_classes", "drop_rate", "drop_path_rate", "drop_block_rate", "pretrained", "zero_init_last")
+_HARMLESS = (
+    "num_classes", "drop_rate", "drop_path_rate", "drop_block_rate", "pretrained", "zero_init_last", "dynamic_img_size",
+)  # fmt: skip
 _PROBLEM_TYPES = (None, "single_label_classification", "multi_label_classification", "regression")
 
 
@@ -36,6 +38,8 @@ class Config:
     labels: list[str] | None = None
     classes: int | None = None
     problem_type: str | None = None
+    transformers: Mapping[str, Any] | None = None
+    """The whole content, if it is a config of transformers."""
 
     @staticmethod
     def within(folder: Path) -> "Config | None":
@@ -119,6 +123,7 @@ def _config(content: Mapping[str, Any], path: Path) -> Config:
         _labels(content, stated, path),
         int(classes) if classes else None,
         problem_type,
+        content if "model_type" in content and not stated.get("architecture") else None,
     )
 
 

@@ -5,6 +5,7 @@ Only the client's public functions touch that cache, and nothing is ever deleted
 
 import errno
 import hashlib
+import json
 import os
 import signal
 import threading
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from engine.errors import EngineError
+from engine.networks.config import PROCESSOR
 from engine.networks.receipts import Receipt
 from engine.options import Progress
 from engine.text import reason
@@ -43,7 +45,7 @@ def cache_folder() -> Path:
 
 
 def present(repository: str) -> Path | None:
-    """The folder that holds both of the repository's files, unless one is known to be damaged. No connection is made.
+    """The folder that holds the repository's files, unless one is known to be damaged. No connection is made.
 
     The receipt of an earlier call saves importing the client, which would double the time that a command takes.
     """
@@ -53,16 +55,18 @@ def present(repository: str) -> Path | None:
             return None
         receipt.folder = folder
         receipt.write()
-    return None if any(receipt.is_damaged(receipt.folder / name) for name in (CONFIG, WEIGHTS)) else receipt.folder
+    return (
+        None if any(receipt.is_damaged(receipt.folder / name) for name in _needed(receipt.folder)) else receipt.folder
+    )
 
 
 def verified(repository: str) -> Path | None:
-    """Like `present`, if both files have the checksums that the hub stated for them. It reads them whole."""
+    """Like `present`, if the files have the checksums that the hub stated for them. It reads them whole."""
     if (folder := present(repository)) is None:
         return None
     receipt = Receipt.read(cache_folder(), repository)
-    checks = [_check(folder / name, receipt) for name in (CONFIG, WEIGHTS) if str(folder / name) in receipt.checksums]
-    return folder if checks == [True, True] else None
+    checks = [str(folder / name) in receipt.checksums and _check(folder / name, receipt) for name in _needed(folder)]
+    return folder if all(checks) else None
 
 
 def fetch(repository: str, filename: str, progress: Progress) -> Path:
@@ -83,8 +87,17 @@ def fetch(repository: str, filename: str, progress: Progress) -> Path:
     raise DownloadError(f"{repository}: {filename} was damaged on the way, twice: check any proxy, and try again")
 
 
+def _needed(folder: Path) -> tuple[str, ...]:
+    """transformers keeps a network's preprocessing in a third file."""
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        content = json.loads((folder / CONFIG).read_bytes())
+        if "model_type" in content and "architecture" not in content:
+            return CONFIG, PROCESSOR, WEIGHTS
+    return CONFIG, WEIGHTS
+
+
 def _complete(folder: Path) -> bool:
-    return all(os.path.isfile(folder / name) for name in (CONFIG, WEIGHTS))  # noqa: PTH113 - never raises
+    return all(os.path.isfile(folder / name) for name in _needed(folder))  # noqa: PTH113 - never raises
 
 
 def _search(repository: str) -> Path | None:

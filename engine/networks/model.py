@@ -7,8 +7,8 @@ from typing import Any
 from engine.errors import EngineError
 from engine.graph import Graph
 from engine.labels import Classes
-from engine.nodes import Framing, Mean, Pooling
-from engine.tensor import Array, Spec
+from engine.nodes import Attention, Framing, LayerNormalization, Mean, Pooling
+from engine.tensor import Array, Shape, Spec
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Model:
     """From what `run` takes to the tensor `input_name`, where they differ."""
     declared: Callable[[Mapping[str, Array]], list[Any]] | None = None
     """From `outputs` by name to what `run` returns, where they differ."""
+    token_grid: Shape | None = None
+    """A built-in transformer's rows and columns of patches. Its `features` are tokens, with the class token first."""
     batch: int = 1
     """How many pictures a classifier's graph takes at once. One picture is repeated to fill it."""
     open_batches: frozenset[str] = frozenset()
@@ -68,3 +70,11 @@ def last_feature_map(graph: Graph, logits: str) -> str | None:
             return source.name
         node = source
     return None
+
+
+def last_tokens(graph: Graph) -> str | None:
+    """The tokens that enter a built-in transformer's last block: the input of the norm before its last attention."""
+    node = next((node for node in reversed(graph.nodes.values()) if isinstance(node.op, Attention)), None)
+    while node is not None and not isinstance(node.op, LayerNormalization):
+        node = graph[node.inputs[0]]
+    return None if node is None else node.inputs[0]

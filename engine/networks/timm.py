@@ -1,4 +1,4 @@
-"""Checkpoints in timm's form, for the plain depths and widths of the built-in families."""
+"""Checkpoints of the built-in families, from timm or transformers: finding their files, and building their graphs."""
 
 import re
 from contextlib import suppress
@@ -8,11 +8,11 @@ from pathlib import Path
 from engine.accessors.weights import WeightsAccessor, get_weights_accessor
 from engine.errors import EngineError, GraphError, InputError, OptionError, PreprocessingNeeded
 from engine.labels import Labels
-from engine.networks import convnext, hub, mobile, mobilenet_v4, resnet, vit
+from engine.networks import convnext, hub, mobile, mobilenet_v4, resnet, transformers, vit
 from engine.networks.catalogue import BUILT_IN, repository_of
-from engine.networks.config import Config
+from engine.networks.config import PROCESSOR, Config
 from engine.networks.layers import Architecture
-from engine.networks.model import Model, last_feature_map
+from engine.networks.model import Model, last_feature_map, last_tokens
 from engine.networks.preprocessing import PRESETS, InputSize, Overrides, sides
 from engine.networks.scores import append_scores, choose_activation
 from engine.options import Progress, quiet
@@ -45,7 +45,9 @@ def download(network: str, progress: Progress = quiet) -> Path:
         _architecture(repository.removeprefix("timm/").partition(".")[0], (), repository)
     try:
         config = Config.within(hub.fetch(repository, hub.CONFIG, progress).parent) or Config()
-        _architecture(config.architecture, config.changes, repository)
+        _architecture_of(config, repository)
+        if config.transformers is not None:
+            hub.fetch(repository, PROCESSOR, progress)
         return hub.fetch(repository, hub.WEIGHTS, progress).parent
     except hub.DownloadError:
         # Another program's copy has no receipt, so offline its checksums are unknown. It serves if it opens.
@@ -65,7 +67,7 @@ def _usable(repository: str) -> Path | None:
 def unknown(network: str) -> OptionError:
     return OptionError(
         f"unknown network {network!r}: choose one of {', '.join(BUILT_IN)}, "
-        "or give timm/NAME, a folder with config.json and model.safetensors, or an .onnx file"
+        "or give OWNER/NAME on huggingface.co, a folder with config.json and model.safetensors, or an .onnx file"
     )
 
 
@@ -89,7 +91,7 @@ def from_folder(folder: Path) -> tuple[Config, WeightsAccessor]:
     config = Config.within(folder)
     if config is None:
         raise InputError(f"{folder} has no config.json: for bare weights, name the network and give them with --data")
-    _architecture(config.architecture, config.changes, str(folder))
+    _architecture_of(config, str(folder))
     return config, get_weights_accessor(folder)
 
 
@@ -119,7 +121,10 @@ def timm_model(
     overrides: Overrides,
     activation: str | None,
 ) -> Model:
-    architecture = _architecture(config.architecture, config.changes, name)
+    architecture = _architecture_of(config, name)
+    family = config.architecture
+    if config.transformers is not None:
+        family, weights = config.transformers["model_type"], transformers.RenamedWeights(weights, config.transformers)
     preprocessing = overrides.apply(config.preprocessing)
     if not preprocessing.normalises:
         raise PreprocessingNeeded(
@@ -138,13 +143,14 @@ def timm_model(
         classes = (1, *weights.shape(f"{logits}.bias"))[-1]
         architecture.build(s, classes)
     except (GraphError, InputError) as error:
-        raise GraphError(f"cannot build {config.architecture}: {error}") from None
+        raise GraphError(f"cannot build {family}: {error}") from None
     activation = activation or choose_activation(s.graph, s.graph[s.tail], 1, config.problem_type)
     s.tail, _ = append_scores(s.graph, s.graph[s.tail], 1, activation, {})
     s.stage("head").output("probabilities")
     # A deeper network, or one with attention, has every weight of the plain one and would run wrongly.
     if surplus := sorted(n for n in weights.names if n not in used and n.endswith(_LEARNT)):
-        raise GraphError(f"{weights.path} is not a plain {config.architecture}: that has no weight {surplus[0]}")
+        raise GraphError(f"{weights.path} is not a plain {family}: that has no weight {surplus[0]}")
+    tokens = last_tokens(s.graph)
     return Model(
         name,
         s.graph,
@@ -153,11 +159,24 @@ def timm_model(
         input_name="normalize",
         logits_name=logits,
         probabilities_name="probabilities",
-        features=last_feature_map(s.graph, logits),
+        features=tokens or last_feature_map(s.graph, logits),
+        token_grid=s.graph[vit.PATCHES].spec.shape[2:] if tokens else None,
         classes=config.named_classes(labels, classes),
         activation=activation,
         framing=framing,
     )
+
+
+def _architecture_of(config: Config, source: str) -> Architecture:
+    if config.transformers is None:
+        return _architecture(config.architecture, config.changes, source)
+    try:
+        return transformers.architecture_of(config.transformers)
+    except ValueError as difference:
+        raise UnknownArchitecture(
+            f"{source}: {difference} is not built in. Where transformers, torchvision and onnxscript are installed, "
+            f"export it to ONNX with this line, then use --network exported:\n{_transformers_recipe(source)}"
+        ) from None
 
 
 def _architecture(name: str | None, changes: tuple[str, ...], source: str) -> Architecture:
@@ -180,14 +199,28 @@ def _recipe(source: str) -> str:
     local = Path(source).is_dir()
     remote = f"hf-hub:{source}" if "/" in source else source
     origin = f"local-dir:{Path(source).as_posix()}" if local else remote
-    # The characters that a shell would expand are written as Python escapes.
-    literal = re.sub(r"""["'$`!%\\\n]""", lambda sign: f"\\x{ord(sign[0]):02x}", origin)
     return (
         'python -c "import json, pathlib, timm, torch; '
-        f"m = timm.create_model('{literal}', pretrained=True).eval(); d = pathlib.Path('exported'); d.mkdir(); "
+        f"m = timm.create_model({_literal(origin)}, pretrained=True).eval(); d = pathlib.Path('exported'); d.mkdir(); "
         "torch.onnx.export(m, (torch.zeros(1, *m.pretrained_cfg['input_size']),), d / 'model.onnx'); "
         "(d / 'config.json').write_text(json.dumps(m.pretrained_cfg | dict(num_classes=m.num_classes), default=str))\""
     )
+
+
+def _transformers_recipe(source: str) -> str:
+    return (
+        'python -c "import os, torch, transformers as t; from PIL import Image; '
+        f"n = {_literal(Path(source).as_posix())}; "
+        "m = t.AutoModelForImageClassification.from_pretrained(n).eval(); p = t.AutoImageProcessor.from_pretrained(n); "
+        "x = p(Image.new('RGB', (640, 480)), return_tensors='pt').pixel_values; os.mkdir('exported'); "
+        "torch.onnx.export(m, (x,), 'exported/model.onnx'); m.config.save_pretrained('exported'); "
+        "p.save_pretrained('exported')\""
+    )
+
+
+def _literal(text: str) -> str:
+    """A Python string in which the characters that a shell would expand are written as escapes."""
+    return "'" + re.sub(r"""["'$`!%\\\n]""", lambda sign: f"\\x{ord(sign[0]):02x}", text) + "'"
 
 
 class UnknownArchitecture(EngineError):

@@ -26,6 +26,8 @@ from engine.stream import Stream
 from engine.tensor import Array
 from engine.weights import Weight
 
+PATCHES = "patch_embed.proj"
+
 
 @dataclass(frozen=True)
 class VisionTransformer:
@@ -42,7 +44,7 @@ class VisionTransformer:
     classifier = "head"
 
     def build(self, s: Stream, classes: int) -> None:
-        s.add(Convolution(self.width, self.patch, self.patch, bias=True), "patch_embed.proj")
+        s.add(Convolution(self.width, self.patch, self.patch, bias=True), PATCHES)
         _, _, rows, columns = s.shape
         s.add(Reshape((1, self.width, 1, -1)), "patch_embed.flatten")
         shape = 1, self.width, 1, 1

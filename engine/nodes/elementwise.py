@@ -27,6 +27,7 @@ ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "log": lambda x, a, b: np.log(x),
     "relu": lambda x, a, b: np.maximum(x, 0),
     "relu6": lambda x, a, b: np.clip(x, 0, 6),
+    "replace_nan": lambda x, a, b: np.where(np.isnan(x), a, x),
     "sigmoid": lambda x, a, b: 1 / (1 + np.exp(-x)),
     "silu": lambda x, a, b: x / (1 + np.exp(-x)),
     "softplus": lambda x, a, b: np.logaddexp(x, 0),

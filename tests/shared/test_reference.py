@@ -11,10 +11,6 @@ from engine.networks import BUILT_IN
 
 # Keywords of `load`, and how far a probability may be from timm's.
 SETUPS = {"cpu": ({}, 0.005), "fast-math": ({"fast_math": True}, 0.02), "cl": ({"target": "cl"}, 0.005)}
-COUNTS = {
-    "resnet18": (155, 187), "resnet50": (189, 199), "resnext50_32x4d": (189, 198), "mobilenetv2_100": (161, 193),
-    "mobilenetv3_large_100": (179, 197), "mobilenetv3_small_100": (158, 188), "efficientnet_b0": (181, 198),
-}  # fmt: skip
 
 
 @pytest.mark.parametrize("step", [pytest.param(20, id="part"), pytest.param(1, id="all", marks=pytest.mark.slow)])
@@ -42,4 +38,6 @@ def test_validate_counts_as_timm_does(shared, capsys, name):
     assert cli.run(["validate", "--json", "--network", name, *options]) == 0
     record = json.loads(capsys.readouterr().out)
     assert record["images"] == 200
-    assert (record["top1"], record["top5"]) == pytest.approx(COUNTS[name], abs=1)
+    classes = np.array((folder / "list.txt").read_text().split()[1::2], int)
+    right = np.argsort(-np.load(folder / "logits" / f"{name}.npy"))[:, :5] == classes[:, None]
+    assert (record["top1"], record["top5"]) == pytest.approx((int(right[:, 0].sum()), int(right.sum())), abs=1)

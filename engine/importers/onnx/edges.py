@@ -13,6 +13,7 @@ from engine.importers.builder import TO_NCHW, TO_NHWC, Computed, FileTensor, pru
 from engine.importers.constants import Constant
 from engine.importers.onnx.file import OnnxFile
 from engine.importers.onnx.host_outputs import HostOutputs
+from engine.importers.onnx.operators.arithmetic import NanMask
 from engine.importers.onnx.operators.movement import Parts
 from engine.importers.onnx.operators.types import DATA_TYPES
 from engine.importers.onnx.translation import Translation
@@ -140,6 +141,8 @@ def _input(translation: Translation, spec: Spec, layout: Layout) -> Computed:
 def _output(translation: Translation, given: onnx.ValueInfoProto, x: FileTensor) -> Node:
     b = translation.builder
     b.name, b.operator = b.unused(str(given.name)), ""
+    if isinstance(x, NanMask):
+        raise GraphError("it is the result of IsNaN, which only Where can read")
     if isinstance(x, Parts):
         raise GraphError("a sequence is not supported")
     if isinstance(x, Constant) and x.dtype not in (F32.numpy, F16.numpy):

@@ -17,6 +17,7 @@ from engine.importers.constants import Constant
 from engine.importers.onnx.file import OnnxFile
 from engine.importers.onnx.folding import fold, foldable, inferred
 from engine.importers.onnx.operators import OPERATORS
+from engine.importers.onnx.operators.arithmetic import NanMask
 from engine.importers.onnx.operators.types import DATA_TYPES
 from engine.nodes import Dummy
 from engine.nodes.base import require
@@ -126,6 +127,7 @@ class Translation:
         """Empty for a node that is refused, or that reads what a refused one gives."""
         kind, complete = node.op_type, all(x is not None for x in inputs.values())
         attributes = {attribute.name: _setting(attribute) for attribute in node.attribute}
+        require(kind == "Where" or not any(isinstance(x, NanMask) for x in inputs.values()), "it reads an IsNaN")
         constants = {source: x for source, x in inputs.items() if isinstance(x, Constant)}
         if kind == "Constant":
             return {node.output[0]: self._constant(attributes)}

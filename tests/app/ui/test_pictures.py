@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QApplication
 
 from app.model.setup import Setup
 from tests.app.colour_net import write_network, write_picture
+from tests.checkpoints import PREPARATION, write_checkpoint
 
 Key, CTRL = Qt.Key, Qt.KeyboardModifier.ControlModifier
 
@@ -176,3 +177,18 @@ def test_the_exact_input_and_any_nodes_maps_are_shown(start, tmp_path):
 
     user.press(Key.Key_1, CTRL)
     assert user.settle().answer.tensor is None and user.now.network.info.steps == info.steps
+
+
+def test_a_transformer_has_a_heat_map_and_its_tokens_lie_in_a_grid(start, red, tmp_path):
+    sized = PREPARATION | {"input_size": [3, 32, 48]}
+    user = start(red, network=str(write_checkpoint(tmp_path / "vit", "deit_tiny_patch16_224", pretrained_cfg=sized)))
+    user.press(Key.Key_1)
+    assert user.settle().answer.heat.shape == (2, 3)
+    user.click_row("blocks.0.attn")
+    user.commands.inspect.trigger()
+    panel = user.window.tensors
+    assert user.wait(lambda: panel.view and panel.view.name == "blocks.0.attn" and panel.view).levels.shape == (
+        192,
+        2,
+        3,
+    )

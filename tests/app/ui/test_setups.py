@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QInputDialog
 
 from app.ui.networks import ActivationDialog, PreprocessingDialog, SizeDialog
 from engine.backends.opencl.queue import OpenClDriver
@@ -199,3 +200,14 @@ def test_an_unclear_output_is_asked_about_and_the_answer_is_kept(start, red, tmp
     user.wait(lambda: "sigmoid applied" in user.window.status.device.text())
     user.window.close()
     assert start(red, setup=None).label in ("cat", "not cat")
+
+
+def test_a_repository_is_opened_by_its_address(start, red, hub, monkeypatch, tmp_path):
+    with Hub(write_checkpoint(tmp_path / "served"), xet=False) as whole:
+        monkeypatch.setenv("HF_ENDPOINT", whole.url)
+        user = start(red)
+        user.commands.open_repository.trigger()
+        dialog = user.dialog(QInputDialog)
+        dialog.setTextValue("https://huggingface.co/ann/pets ")
+        dialog.accept()
+        assert user.settle().network.info.labels[0] == "cat" and user.choosers.network.currentText() == "ann/pets"

@@ -1,5 +1,4 @@
 import json
-import math
 import shlex
 import subprocess
 import sys
@@ -29,12 +28,22 @@ PARAMETERS = {
     "efficientnet_b0": 5288548, "efficientnet_b1": 7794184, "efficientnet_b2": 9109994, "efficientnet_b3": 12233232,
     "efficientnet_b4": 19341616, "efficientnet_b5": 30389784, "efficientnet_b6": 43040704,
     "efficientnet_b7": 66347960, "efficientnet_b8": 87413142,
+    "mobilenetv4_conv_small": 3774024, "mobilenetv4_conv_medium": 9715512, "mobilenetv4_conv_large": 32590864,
+    "convnext_atto": 3695520, "convnext_femto": 5217784, "convnext_pico": 9045672, "convnext_nano": 15593560,
+    "convnext_tiny": 28589128, "convnext_small": 50223688, "convnext_base": 88591464, "convnext_large": 197767336,
+    "convnext_xlarge": 350196968, "vit_tiny_patch16_224": 5717416, "vit_tiny_patch16_384": 5790376,
+    "vit_small_patch8_224": 22055272, "vit_small_patch16_224": 22050664, "vit_small_patch16_384": 22196584,
+    "vit_small_patch32_224": 22878952, "vit_small_patch32_384": 22915432, "vit_base_patch8_224": 86576872,
+    "vit_base_patch16_224": 86567656, "vit_base_patch16_384": 86859496, "vit_base_patch32_224": 88224232,
+    "vit_base_patch32_384": 88297192, "vit_large_patch16_224": 304326632, "vit_large_patch16_384": 304715752,
+    "vit_large_patch32_224": 306535400, "vit_large_patch32_384": 306632680, "deit_tiny_patch16_224": 5717416,
+    "deit_small_patch16_224": 22050664, "deit_base_patch16_224": 86567656, "deit_base_patch16_384": 86859496,
 }  # fmt: skip
 SMALL = "mobilenetv3_small_050"
 
 
-def bare(architecture):
-    ARCHITECTURES[architecture].build(s := Stream(weights=DummyAccessor()).input((1, 3, 224, 224)), 1000)
+def bare(architecture, weights=None):
+    ARCHITECTURES[architecture].build(s := Stream(weights=weights or DummyAccessor()).input((1, 3, 224, 224)), 1000)
     return s.graph
 
 
@@ -51,14 +60,21 @@ def no_downloads(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_each_architecture_has_timms_number_of_parameters(architecture):
-    weights = [w for node in bare(architecture) for role, w in node.weights.items() if role in ("weight", "bias")]
-    assert sum(math.prod(weight.shape) for weight in weights) == PARAMETERS[architecture]
+    class Counter(DummyAccessor):
+        def fingerprint(self, tensor):
+            sizes[tensor.name] = 0 if "running_" in tensor.name else tensor.spec.size
+            return tensor.name
+
+    sizes = {}
+    bare(architecture, Counter())
+    assert sum(sizes.values()) == PARAMETERS[architecture]
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_catalogues_costs(name):
     graph = bare(name)
     products = [node for node in graph if len(node.weights.get("weight", np.empty(0)).shape) > 1]
+    products += [node for node in graph if node.op.type == "Attention"]
     assert sum(graph.flops(node.name) for node in products) / 2e9 == pytest.approx(BUILT_IN[name].gmac, abs=0.006)
 
 
@@ -115,7 +131,7 @@ def test_bare_weights_for_a_built_in_name_take_its_preprocessing(tmp_path):
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
-        ({"architecture": "vit_base_patch16_224"}, "torch.onnx.export"),
+        ({"architecture": "swin_tiny_patch4_window7_224"}, "torch.onnx.export"),
         ({"model_args": {"act_layer": "gelu"}}, "act_layer=gelu is not built in"),
         ({"global_pool": "max"}, "global_pool=max is not built in"),
         ({"architecture": "mobilenetv3_small_100"}, "has shape"),
@@ -146,7 +162,7 @@ def test_surplus_weights_mean_another_architecture(tmp_path):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("timm/convnext_tiny.fb_in1k", r"hf-hub:timm/convnext_tiny\.fb_in1k.*torch\.onnx\.export"),
+        ("timm/regnety_004.pycls_in1k", r"hf-hub:timm/regnety_004\.pycls_in1k.*torch\.onnx\.export"),
         ("resnet19", "unknown network"),
         ("", "unknown network"),
         ("absent.onnx", "no such file"),
@@ -162,7 +178,9 @@ def saved_by_timm(architecture, folder):
     """A fine-tuned checkpoint as timm writes it, and timm's probabilities for `blotches` through its own transform."""
     torch, timm = pytest.importorskip("torch"), pytest.importorskip("timm")
     torch.manual_seed(0)
-    model = timm.create_model(architecture, num_classes=7, pretrained_cfg_overlay={"input_size": (3, 64, 64)})
+    resampled = {"dynamic_img_size": True} if "patch" in architecture else {}
+    size = {"input_size": (3, 64, 64), "fixed_input_size": False}
+    model = timm.create_model(architecture, num_classes=7, pretrained_cfg_overlay=size, **resampled)
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     x = torch.stack([prepare(Image.fromarray(blotches(90, 70, seed))) for seed in range(8)])
     with torch.no_grad():
@@ -171,6 +189,9 @@ def saved_by_timm(architecture, folder):
                 module.momentum = 1.0
                 # As after training, a deep block adds little. Otherwise rounding grows from block to block.
                 module.weight.uniform_(0.1, 0.5).mul_(0.2 if name.endswith("bn3") else 1)
+        for name, parameter in model.named_parameters():
+            if name.endswith(("gamma", "pos_embed", "cls_token")):  # They start so small that a fault would not show.
+                parameter.uniform_(-0.5, 0.5)
         model(x)  # Gives each batch norm real statistics.
         logits = model.eval()(x[:1])
     timm.models._hub.save_for_hf(model, folder, model_config={"label_names": PETS}, safe_serialization=True)

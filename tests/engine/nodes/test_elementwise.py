@@ -28,6 +28,7 @@ CASES = [
     (Activation("log"), lambda: runtime("Log", X)),
     (Activation(), lambda: runtime("Relu", X)),
     (Activation("relu6"), lambda: runtime("Clip", X, 0.0, 6.0)),
+    (Activation("replace_nan", 2), lambda: np.nan_to_num(X, nan=2)),
     (Activation("sigmoid"), lambda: runtime("Sigmoid", X)),
     (Activation("silu"), lambda: X * runtime("Sigmoid", X)),
     (Activation("softplus"), lambda: runtime("Softplus", X)),
@@ -41,6 +42,10 @@ CASES = [
 @pytest.mark.parametrize(("op", "expected"), CASES, ids=[op.kind for op, _ in CASES])
 def test_activation(op, expected):
     assert_close(run(op, X), expected())
+
+
+def test_only_nan_is_replaced():
+    assert Activation("replace_nan", 2).compute([np.array([np.nan, -np.inf, 1])], {}).tolist() == [2, -np.inf, 1]
 
 
 def test_every_activation_has_a_case():

@@ -9,6 +9,7 @@ from engine.importers.constants import Constant, derived, filled
 from engine.importers.onnx.operators.arithmetic import combine, reciprocal
 from engine.importers.onnx.operators.reductions import mean
 from engine.importers.onnx.operators.registry import Flag, known, operator
+from engine.importers.patterns import attention
 from engine.nodes import (
     BatchNormalization,
     Convolution,
@@ -48,6 +49,8 @@ def matrix_product(b: GraphBuilder, left: FileTensor, right: FileTensor) -> Comp
     rows = left.shape if len(left.shape) > 1 else (1, *left.shape)
     columns = right.shape if len(right.shape) > 1 else (*right.shape, 1)
     require(rows[-1] == columns[-2], f"shapes {left.shape} and {right.shape} do not multiply")
+    if isinstance(left, Computed) and (fused := attention(b, left, b.value(right))) is not None:
+        return fused
     product = Computed.of(b.add(MatMul(), b.plain(b.reshape(left, rows)), b.plain(b.reshape(right, columns)), name=""))
     return b.reshape(product, (*product.shape[:-2], *left.shape[-2:-1], *right.shape[1:][-1:]))
 

@@ -321,3 +321,41 @@ def test_quantised_weights_and_activations(tmp_path, target):
     codes = n.random.integers(-127, 128, (16, 3, 3, 3)).astype(np.int8)
     weight = n.DequantizeLinear(codes, n.positive(16) / 100, np.zeros(16, np.int8), axis=0)
     assert_matches_peer(n.save(tmp_path, n.Conv(x, weight)), target)
+
+
+def guarded(n, weights):
+    return n.Where(n.IsNaN(weights), 0.0, weights)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 7, 4), (3, 7, 4)])
+@pytest.mark.parametrize(
+    "weights",
+    [
+        lambda n, q, k: n.Softmax(n.MatMul(q, k)),
+        lambda n, q, k: n.Softmax(n.Div(n.MatMul(q, k), 2.0), axis=-1),
+        lambda n, q, k: guarded(n, n.Softmax(n.MatMul(n.Mul(q, 0.7), n.Mul(k, 0.7)))),
+    ],
+)
+def test_attention_becomes_one_node(tmp_path, shape, weights):
+    def write(n, x):
+        order = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+        return n.MatMul(weights(n, x, n.Transpose(n.Tanh(x), perm=order)), n.Relu(x))
+
+    found = imported(tmp_path, write, shape)
+    assert "Attention" in found and "Softmax" not in found and "MatMul" not in found
+
+
+def test_a_softmax_over_the_queries_is_not_attention(tmp_path):
+    def write(n, x):
+        return n.MatMul(guarded(n, n.Softmax(n.MatMul(x, n.Transpose(n.Tanh(x), perm=[0, 1, 3, 2])), axis=2)), x)
+
+    assert "Attention" not in imported(tmp_path, write)
+
+
+@pytest.mark.parametrize(
+    "write", [lambda n: n.Where(n.IsNaN("x"), 0.0, n.Relu("x")), lambda n: n.Cast(n.IsNaN("x"), to=1)]
+)
+def test_any_other_use_of_is_nan_is_refused(tmp_path, write):
+    n = Net((1, 4))
+    with pytest.raises(engine.GraphError, match="NaN"):
+        engine.load(n.save(tmp_path, write(n)))
