@@ -141,6 +141,8 @@ def timm_model(
     s = Stream(name, supply).picture(framing, normalize).stage("preprocess")
     try:
         classes = (1, *weights.shape(f"{logits}.bias"))[-1]
+        if isinstance(architecture, vit.VisionTransformer):
+            architecture = architecture.fitted(weights.shape("pos_embed"), config.size)
         architecture.build(s, classes)
     except (GraphError, InputError) as error:
         raise GraphError(f"cannot build {family}: {error}") from None

@@ -26,7 +26,8 @@ def _vit(settings: Settings) -> Architecture:
         "intermediate_size": 3072,
     }  # fmt: skip
     patch, width, depth, heads, side, hidden = (_positive(settings.get(key, v), key) for key, v in defaults.items())
-    return VisionTransformer(patch, width, depth, heads, side, hidden, float(settings.get("layer_norm_eps", 1e-12)))
+    grid, epsilon = (side // patch, side // patch), float(settings.get("layer_norm_eps", 1e-12))
+    return VisionTransformer(patch, width, depth, heads, grid, hidden, epsilon)
 
 
 def _resnet(settings: Settings) -> Architecture:

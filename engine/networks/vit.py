@@ -3,7 +3,8 @@
 Tokens are the pixels of one row, (batch, channels, 1, tokens), so a linear layer is a 1x1 convolution.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from engine.nodes import (
     Slice,
 )
 from engine.stream import Stream
-from engine.tensor import Array
+from engine.tensor import Array, Shape
 from engine.weights import Weight
 
 PATCHES = "patch_embed.proj"
@@ -35,13 +36,20 @@ class VisionTransformer:
     width: int
     depth: int
     heads: int
-    side: int = 224
-    """Of the pictures that the position embedding was learnt for."""
+    grid: tuple[int, int]
+    """The rows and columns of patches that the position embedding was learnt for."""
     hidden: int | None = None
     """The MLP's channels, where they are not four times the width."""
     epsilon: float = 1e-6
 
     classifier = "head"
+
+    def fitted(self, stored: Shape, size: tuple[int, int] | None) -> "VisionTransformer":
+        """For a position embedding of that shape: a checkpoint may be trained at its config's `size`, or another."""
+        patches = math.prod(stored) // self.width - 1
+        stated = [(size[0] // self.patch, size[1] // self.patch)] if size else []
+        side = math.isqrt(max(patches, 1))
+        return replace(self, grid=next((grid for grid in stated if math.prod(grid) == patches), (side, side)))
 
     def build(self, s: Stream, classes: int) -> None:
         s.add(Convolution(self.width, self.patch, self.patch, bias=True), PATCHES)
@@ -73,16 +81,16 @@ class VisionTransformer:
 
     def _positions(self, s: Stream, rows: int, columns: int) -> Weight:
         """For another grid of patches it is resampled as timm does: bicubic, with antialiasing."""
-        grid, resize = self.side // self.patch, Resize("bicubic", size=(rows, columns))
+        grid, resize = self.grid, Resize("bicubic", size=(rows, columns))
 
         def resampled(stored: Array) -> Array:
-            token, patches = stored[0, :1].T, stored[0, 1:].T.reshape(1, self.width, grid, grid)
-            if (rows, columns) != (grid, grid):
+            token, patches = stored[0, :1].T, stored[0, 1:].T.reshape(1, self.width, *grid)
+            if (rows, columns) != grid:
                 patches = resize.compute([patches], {})
             return np.concatenate([token, patches.reshape(self.width, -1)], 1, dtype=np.float32)[None, :, None]
 
-        stored = s.weight("pos_embed", (1, 1 + grid * grid, self.width))
-        return Weight.derive(("positions", resize), (1, self.width, 1, 1 + rows * columns), resampled, stored)
+        stored = s.weight("pos_embed", (1, 1 + math.prod(grid), self.width))
+        return Weight.derive(("positions", grid, resize), (1, self.width, 1, 1 + rows * columns), resampled, stored)
 
 
 _SIZES = {"tiny": (192, 12, 3), "small": (384, 12, 6), "base": (768, 12, 12), "large": (1024, 24, 16)}
@@ -99,7 +107,7 @@ _VARIANTS = {
 """The patches and sides that timm has."""
 
 ARCHITECTURES = {
-    f"{family}_{size}_patch{patch}_{side}": VisionTransformer(patch, *_SIZES[size], side)
+    f"{family}_{size}_patch{patch}_{side}": VisionTransformer(patch, *_SIZES[size], (side // patch, side // patch))
     for (family, size), variants in _VARIANTS.items()
     for patch, side in variants
 }

@@ -40,7 +40,7 @@ class ThreadPool:
         control[[runner.SPIN_TICKS, runner.ORIGIN, runner.ACTIVE]] = int(rate * _SPIN_S), -1, threads
         control.view(np.float64)[runner.MS_PER_TICK] = 1e3 / rate
         self._words, self._control, self._owned = control, address(control), (library, table, scratches, owned)
-        self._open, self._process = True, os.getpid()
+        self._open, self._process, self._woken_at = True, os.getpid(), 0.0
         self._wake_locks = [threading.Lock() for _ in range(threads - 1)]
         self._workers = []
         for number, lock in enumerate(self._wake_locks, 1):
@@ -52,6 +52,7 @@ class ThreadPool:
     def wake(self) -> None:
         """Wakes the workers. Calling it before the inputs are bound hides their wake-up latency."""
         if self._wake_locks:
+            self._woken_at = time.perf_counter()
             self._placement.avoid_caller()
             _release(self._wake_locks[: self._throttle.active - 1])
 
@@ -74,6 +75,8 @@ class ThreadPool:
 
     def _frame(self, first: int) -> None:
         began, stalled = time.perf_counter(), 0.0
+        if began - self._woken_at > _SPIN_S / 2:
+            self.wake()  # A large input takes so long to check that the workers may have stopped spinning.
         try:
             step = self._start(self._control, first)
             while step < self._steps:
