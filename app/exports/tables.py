@@ -46,6 +46,8 @@ def error_record(file: str | Path, error: object) -> Record:
 
 def profile_record(profile: RunProfile, network: str, device: str) -> Record:
     nodes = [asdict(node) | {"share": node.ms / profile.total_ms, "gflops": node.gflops} for node in profile]
+    for row in nodes:
+        del row["on_host"]  # It is for the engine's own timing, and no part of the format.
     totals = {"total_ms": profile.total_ms, "overhead_ms": profile.overhead_ms}
     return {"version": VERSION, "network": network, "device": device, **totals, "nodes": nodes}
 

@@ -42,6 +42,12 @@ def test_a_profiles_rows_and_overhead_equal_its_total(tmp_path):
     assert [float(row["ms"]) for row in rows] == [1, 0.5, 0.25, 0.25] and rows[1]["gflops"] == "2.0"
 
 
+def test_a_profile_has_the_keys_of_the_released_one(shared):
+    released = json.loads((shared / "released/0.1.0/profile.json").read_text())
+    record = exports.profile_record(PROFILE, "net", "cpu")
+    assert record["version"] == released["version"] and record["nodes"][0].keys() == released["nodes"][0].keys()
+
+
 def test_a_trace_nests_nodes_in_stages_in_the_frame(tmp_path):
     exports.write_profile(tmp_path / "p.trace.json", PROFILE, "net", "cpu")
     events = [e for e in json.loads((tmp_path / "p.trace.json").read_text())["traceEvents"] if e["ph"] == "X"]

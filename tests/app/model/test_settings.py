@@ -51,3 +51,11 @@ def test_only_what_can_be_loaded_again_is_remembered():
     for source in ("rtsp://cam.local/a", "rtsp://ann:secret@cam.local/b", "http://cam.local/c?token=secret"):
         settings.remember(source)
     assert settings.recent == ["rtsp://cam.local/a"]
+
+
+def test_the_released_file_opens_whole(shared, tmp_path):
+    released = json.loads(text := (shared / "released/0.1.0/settings.json").read_text())
+    (path := tmp_path / "settings.json").write_text(text)
+    (settings := Settings.load(path)).save()
+    assert json.loads(path.read_text()).items() >= released.items()
+    assert settings.last_setup() == Setup(network="resnet18", threads=1, fast_math=True)
