@@ -180,7 +180,7 @@ def _white(image: "Image") -> tuple[float, bool] | None:
     bits, inverted = tags.get(_BITS_PER_SAMPLE, (16,))[0], tags.get(_PHOTOMETRIC) == 0
     if image.mode != "F" and bits <= 16:
         signed = tags.get(_SAMPLE_FORMAT) == (2,)
-    return 2 ** (bits - 1 if signed else bits) - 1, inverted
+        return 2 ** (bits - 1 if signed else bits) - 1, inverted
     # Floats and 32-bit integers state no range: take the smallest usual one that holds the picture.
     levels = np.asarray(image)
     if not np.isfinite(levels).all():
