@@ -17,7 +17,16 @@ HALVES = os.environ.get("EMULATED_CPU") != "cortex-a53"
 """Whether the processor has float16 arithmetic, without which fast math is float32."""
 ARITHMETIC = ["float32", "float16"] if HALVES else ["float32"]
 QUICK = {
-    "float32": {"convolution", "winograd", "depthwise", "activations", "quantization", "shufflenet", "decoder"},
+    "float32": {
+        "convolution",
+        "winograd",
+        "depthwise",
+        "activations",
+        "quantization",
+        "shufflenet",
+        "decoder",
+        "attention",
+    },
     "float16": {"convolution", "pointwise", "shufflenet"},
 }
 PHOTO_STEPS = {"mobilenetv3_small_100": 10, "mobilenetv3_large_100": 40, "efficientnet_b0": 67, "resnet18": 100}
