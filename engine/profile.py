@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,6 +43,15 @@ class NodeTime(Step):
     @property
     def gflops(self) -> float:
         return self.flops / self.ms / 1e6 if self.ms > 0 else 0.0
+
+
+class Profiling(NamedTuple):
+    """What node times cost where they come from an occasional timed frame."""
+
+    frame_ms: float
+    """How much longer such a frame takes."""
+    uncounted_ms: float
+    """What the latest run spent on that, which its total leaves out."""
 
 
 @dataclass(frozen=True, eq=False)

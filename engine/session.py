@@ -70,6 +70,8 @@ class Session:
         self.device = self._plan.device
         self.notice = self._plan.notice
         """What the user should know of this set-up, such as that its device needs tuning again."""
+        self.sampling_ms: float | None = None
+        """Where node times come from an occasional timed frame: how much longer that frame takes."""
         _sessions.add(self)
 
     def compute(self, feeds: Mapping[str, Array], read: Iterable[str] | None = None) -> dict[str, Array]:
@@ -151,6 +153,7 @@ class Session:
         entered = perf_counter()
         self._ran = plan.run(feeds)
         self._span = entered, perf_counter()
+        self.device, self.notice = plan.device, plan.notice  # A run may have had to leave float16.
 
     def _finish(self, start: float) -> None:
         assert self._ran is not None
@@ -159,7 +162,10 @@ class Session:
         for row, seconds in ((0, entered - start), (-1, now - left)):
             if steps and steps[row].on_host:
                 ms[row] += seconds * 1e3
-        self.profile = RunProfile(steps, ms, (now - start) * 1e3)
+        total_ms = (now - start) * 1e3
+        if (profiling := self.require_open().profiling) is not None:
+            self.sampling_ms, total_ms = profiling.frame_ms, total_ms - profiling.uncounted_ms
+        self.profile = RunProfile(steps, ms, total_ms)
 
     def _past_the_picture(self) -> set[str]:
         """The inputs, with the picture's Normalize node in the picture's place."""

@@ -12,8 +12,8 @@ from pytest import MonkeyPatch
 
 from engine.backends import cpu
 from engine.backends.cpu import isa, plan
-from engine.backends.cpu.memory import address
 from engine.backends.cpu.render import MEMO_BYTES
+from engine.backends.memory import address
 from engine.compiler.schedules import cpu as schedules
 
 

@@ -187,6 +187,33 @@ def inverted_residual(b):
 
 
 @case
+def fused_windows(b):
+    """Patches that overlap, lie on padding, or end inside a vector."""
+    b.out(b.inner(2, 72, 9, 17), Convolution(18), RELU, DepthwiseConvolution(3, 2, 1, bias=True), Convolution(5))
+    b.out(b.inner(1, 9, 11, 6), Convolution(32, 3, 1, 1), Pooling("average", 3, 2, 1, ceil=True), Convolution(16))
+    b.out(b.inner(1, 80, 5, 19), Convolution(3), DepthwiseConvolution((1, 3), 1, (2, 0, 0, 3), 2), Pooling("average"))
+
+
+@case
+def heads(b):
+    b.out(b.inner(2, 70, 3, 3), Pooling("average"), Flatten(), FullyConnected(13), RELU, FullyConnected(41))
+    b.out(b.inner(1, 5, 9, 7), Pooling("average"), Convolution(4, bias=True), Flatten(), FullyConnected(3))
+    b.out(b.input(3, 600, 1, 2), Pooling("average"), Convolution(9, bias=True), Activation("sigmoid"))
+    b.out(b.inner(2, 6, 2, 3), Pooling("average"), Flatten())
+
+
+@case
+def transformer(b):
+    for width, heads, tokens in ((96, 3, 37), (72, 6, 5)):
+        shortcut = b.inner(1, width, 1, tokens)
+        q, k, v = b.add(shortcut.branch(), nodes.LayerNormalization(1), Convolution(3 * width, bias=True)).split(3)
+        b.out(b.add(b.add(q, nodes.Attention(heads), others=[k, v]), Convolution(width)), Eltwise(), others=[shortcut])
+    # A mean that is large beside the deviation must not cancel it.
+    offset = 8 + b.random.standard_normal((2, 3, 5, 70), np.float32)
+    b.out(b.input(2, 3, 5, 70, values=offset, layout=Layout.NHWC), nodes.LayerNormalization(1), Convolution(7))
+
+
+@case
 def deconvolution(b):
     b.out(b.inner(1, 8, 5, 6), Deconvolution(17, 4, 2, 1, bias=True), RELU)
     b.out(b.input(2, 6, 4, 3), Deconvolution(4, 3, (3, 2), (1, 0, 0, 1), groups=2, output_padding=(2, 1)))
@@ -223,6 +250,10 @@ def activations(b):
     b.out(b.input(1, 3, 2, 2), Activation("clip", -0.5, 0.25), Activation("tanh", 2, 0.5), Activation("elu", 0.3))
     for kind in ("sigmoid", "tanh", "erf", "relu6"):
         b.out(b.input(6, values=np.array([100, -100, 1e30, -1e30, 88.5, -88.5], np.float32)), Activation(kind))
+    # Exponentials that overflow must not become NaN, even where a shader compiler reassociates.
+    for kind in ("silu", "gelu", "gelu_tanh", "elu", "softplus"):
+        b.out(b.input(6, values=np.array([1, -10.1, -17, -88.5, -100, -1e12], np.float32)), Activation(kind))
+    b.out(b.input(4, values=np.array([1, -200, 89, 1e30], np.float32)), Activation("exp"))
 
 
 @case

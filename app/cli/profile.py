@@ -30,6 +30,7 @@ def profile(call: Namespace, terminal: Terminal) -> int:
         networks = [stack.enter_context(loading.compiled(each, setup, terminal)) for each in models]
         timed = _timed(networks, sample, call.runs, terminal)
     name, device = networks[0].name, networks[0].device
+    sampling_ms = networks[0].session.sampling_ms
     warm_up, runs = timed[0][:WARM_UP], timed[0][WARM_UP:]
     median, slow = RunProfile.percentile(runs), RunProfile.percentile(runs, 95)
     whole_ms = RunProfile.percentile(timed[-1][WARM_UP:]).total_ms
@@ -41,7 +42,7 @@ def profile(call: Namespace, terminal: Terminal) -> int:
         for node, p95 in zip(record["nodes"], slow, strict=True):
             node["p95_ms"] = p95.ms
         record |= {"p95_ms": slow.total_ms, "runs": len(runs), "warm_up_ms": [run.total_ms for run in warm_up]}
-        record |= {"stages": median.stages(), "meaningless": networks[0].meaningless}
+        record |= {"stages": median.stages(), "meaningless": networks[0].meaningless, "sampling_ms": sampling_ms}
         terminal.record(record | ({"dummies": call.dummy, "whole_ms": whole_ms} if call.dummy else {}))
         return OK
     _tables(median, slow, terminal)
@@ -49,6 +50,11 @@ def profile(call: Namespace, terminal: Terminal) -> int:
         f"{name} on {device}: median {median.total_ms:.3f} ms, p95 {slow.total_ms:.3f} ms, over {len(runs)} runs",
         f"Warm-up, not counted: {', '.join(f'{run.total_ms:.2f}' for run in warm_up)} ms",
     )
+    if sampling_ms is not None:
+        terminal.say(
+            f"Node times are shares from an occasional timed frame, which takes {sampling_ms:.2f} ms longer. "
+            "The total leaves that out."
+        )
     if call.dummy:
         terminal.say(
             f"That is without {', '.join(call.dummy)}, so predictions are meaningless. "

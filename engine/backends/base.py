@@ -6,7 +6,7 @@ from typing import Protocol
 
 from engine.graph import Graph
 from engine.options import Options, Progress
-from engine.profile import Step
+from engine.profile import Profiling, Step
 from engine.tensor import Array
 
 
@@ -27,6 +27,8 @@ class Plan(Protocol):
     device: str
     """What really runs."""
     notice: str | None
+    profiling: Profiling | None
+    """None if every run times its own steps."""
 
     def run(self, feeds: Mapping[str, Array]) -> tuple[Sequence[Step], Array]:
         """Compute from checked inputs, and return the steps that ran with their milliseconds.

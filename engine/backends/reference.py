@@ -9,13 +9,14 @@ from engine.backends.base import Device
 from engine.graph import Graph
 from engine.nodes import Identity
 from engine.options import Options, Progress
-from engine.profile import Step
+from engine.profile import Profiling, Step
 from engine.tensor import PICTURE, Array
 
 
 class ReferencePlan:
     device = "NumPy reference"
     notice: str | None = None
+    profiling: Profiling | None = None
 
     def __init__(self, graph: Graph, kept: Collection[str]) -> None:
         self._graph = graph

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from engine.compiler.fusion import fuse
+from engine.compiler.half_tensors import half_tensors
 from engine.compiler.lowering import Lowering
 from engine.compiler.program import Program
 from engine.compiler.routes import routes
@@ -19,8 +20,10 @@ def compile_graph(
 ) -> Program:
     """A program after whose runs the `kept` tensors can be read. `select` chooses each problem's schedule."""
     simple, names = simplify(graph, kept)
-    groups = fuse(simple, {names[name] for name in kept}, machine)
-    lowering = Lowering(simple, Scheduler(machine, select), fast_math)
+    stored = {names[name] for name in kept}
+    groups = fuse(simple, stored, machine)
+    half = half_tensors(simple, groups, stored) if fast_math and machine.gpu and machine.fast_type else ()
+    lowering = Lowering(simple, Scheduler(machine, select), fast_math, half)
     lowered = [(group, lowering.lower(group)) for group in groups]
     whole, shortcuts = routes(graph, lowered)
     fed = [*(node.name for node in graph.inputs if node.spec != PICTURE), *shortcuts]

@@ -1,5 +1,6 @@
 """The fusion policy: which nodes run together as one step. A kept tensor always ends its step."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,13 +8,17 @@ from functools import partial
 from engine import nodes
 from engine.graph import Graph, Node
 from engine.kernels.common.machine import Machine
+from engine.kernels.common.postops import COSTLY
 from engine.kernels.cpu.winograd import transforms_for
+from engine.nodes.window import POINT
 from engine.tensor import PICTURE
 
 ELEMENTWISE = nodes.Activation | nodes.Eltwise | nodes.Scale
 _TAKES_EPILOGUE = ELEMENTWISE | nodes.FullyConnected | nodes.Pooling | nodes.Mean | nodes.LayerNormalization
 MOST_POST_OPS = 12
 """In one step. Each is emitted for every vector of a tile, and LLVM's compile time grows faster than the code."""
+_MOST_REPEATED = 120_000
+"""Weights of a layer that every work-group of a chain reads. More take longer than a launch."""
 
 
 @dataclass(eq=False)
@@ -25,7 +30,11 @@ class Group:
     prologue: list[Node] = field(default_factory=list)
     epilogue: list[Node] = field(default_factory=list)
     producer: "Group | None" = None
-    """The convolution that gives `source`, band by band."""
+    """The step that gives `source` inside this one: a window's convolution, a chain's previous link, or a resize."""
+    norm: Node | None = None
+    """A layer norm of `source`, in place of a prologue."""
+    partial_means: bool = False
+    """Whether a later step takes the global average of the output."""
     mean: Node | None = None
     """The global average of the output, summed as that is written."""
 
@@ -36,8 +45,13 @@ class Group:
         return last
 
     @property
+    def links(self) -> list["Group"]:
+        """Its producers, the earliest first, and itself."""
+        return [*self.producer.links, self] if self.producer else [self]
+
+    @property
     def covers(self) -> list[str]:
-        members = [self.anchor, *self.prologue, *self.epilogue, self.mean]
+        members = [self.anchor, self.norm, *self.prologue, *self.epilogue, self.mean]
         own = [name for node in members if node is not None for name in node.covers]
         return self.producer.covers + own if self.producer else own
 
@@ -46,7 +60,15 @@ def fuse(graph: Graph, kept: Collection[str], machine: Machine) -> list[Group]:
     """The groups, in an order in which they can run."""
     fuser = Fuser(graph, kept, partial(is_window, graph, machine))
     fuser.fuse_epilogues()
-    if not machine.gpu:  # These need scratch memory, which a work-item lacks.
+    if machine.gpu:
+        # A work-item applies a prologue at each load, and so for each tap and each tile of channels.
+        fuser.fuse_prologues(lambda node: not (isinstance(node.op, nodes.Activation) and node.op.kind in COSTLY))
+        fuser.fuse_norms()
+        fuser.fuse_windows(_both_plain)
+        fuser.mark_partial_means()
+        fuser.fuse_chains()
+        fuser.fuse_normalize()
+    else:
         fuser.fuse_prologues()
         fuser.fuse_windows(partial(_worth_fusing, graph))
         fuser.fuse_means()
@@ -68,14 +90,23 @@ def is_window(graph: Graph, machine: Machine, node: Node) -> bool:
 
 
 def _worth_fusing(graph: Graph, producer: Node, window: Node) -> bool:
-    """Bands recompute the producer's rows where they overlap, and a fused producer cannot use Winograd.
-
-    The producer of a grouped convolution has so many input channels that the recomputation costs more than it saves.
-    """
+    """Bands recompute the producer's rows where they overlap, and a fused producer cannot use Winograd."""
     assert isinstance(producer.op, nodes.Convolution)
-    grouped = isinstance(window.op, nodes.Convolution) and window.op.groups < window.op.channels
     inputs = graph[producer.inputs[0]].spec.shape[1]
-    return producer.op.groups == 1 and not grouped and not transforms_for(*producer.op.window_axes, inputs)
+    return _both_plain(producer, window) and not transforms_for(*producer.op.window_axes, inputs)
+
+
+def _both_plain(producer: Node, window: Node) -> bool:
+    """The producer of a grouped convolution has so many input channels that recomputing it costs more than it saves."""
+    assert isinstance(producer.op, nodes.Convolution)
+    return producer.op.groups == 1 and not (
+        isinstance(window.op, nodes.Convolution) and window.op.groups < window.op.channels
+    )
+
+
+def _is_pointwise(node: Node) -> bool:
+    op = node.op
+    return type(op) is nodes.Convolution and op.groups == 1 and op.window_axes == (POINT, POINT)
 
 
 class Fuser:
@@ -110,12 +141,13 @@ class Fuser:
             group.epilogue.append(node)
             self.groups[node.name] = group
 
-    def fuse_prologues(self) -> None:
+    def fuse_prologues(self, cheap: Callable[[Node], bool] = lambda node: True) -> None:
         """A gate, or a norm and activation, is applied as the convolution after it stages its input."""
         for group in list(self.groups.values()):
             if self._dense(group) and group.source in self._fusible:
                 feeder = self.groups[group.source]
-                if feeder.anchor is None and self._graph[feeder.source].spec == feeder.last.spec:
+                elementwise = feeder.anchor is None and all(map(cheap, feeder.epilogue))
+                if elementwise and self._graph[feeder.source].spec == feeder.last.spec:
                     del self.groups[group.source]
                     group.source, group.prologue = feeder.source, feeder.epilogue
 
@@ -130,10 +162,62 @@ class Fuser:
     def fuse_means(self) -> None:
         """Squeeze-and-excite's mean is summed by the window that writes its input."""
         for name, group in list(self.groups.items()):
-            if group.anchor is not None and group.anchor.op == nodes.Pooling("average") and not group.epilogue:
+            if is_mean(group):
                 writer = self.groups.get(group.source)
                 if writer and writer.anchor and self._is_window(writer.anchor) and writer.mean is None:
                     writer.mean = self.groups.pop(name).anchor
+
+    def fuse_norms(self) -> None:
+        """A layer norm over the channels runs inside the linear layer after it."""
+        for group in list(self.groups.values()):
+            if group.anchor and _is_pointwise(group.anchor) and not group.prologue and group.source in self._fusible:
+                feeder = self.groups[group.source]
+                norm = feeder.last
+                if norm is feeder.anchor and isinstance(norm.op, nodes.LayerNormalization) and norm.op.axis % 4 == 1:
+                    del self.groups[group.source]
+                    group.source, group.norm = feeder.source, norm
+
+    def mark_partial_means(self) -> None:
+        """A window with a producer has work-groups, each of which can sum its part of squeeze-and-excite's mean."""
+        for group in self.groups.values():
+            if is_mean(group) and (writer := self.groups[group.source]).producer is not None:
+                writer.partial_means = True
+
+    def fuse_chains(self) -> None:
+        """A mean runs inside the layer that reads it, and a small such layer inside the next one."""
+        for group in list(self.groups.values()):
+            alone = not (group.prologue or group.norm or group.producer)
+            if (
+                group.anchor
+                and alone
+                and group.source in self._fusible
+                and _extends(self.groups[group.source], group.anchor)
+            ):
+                group.producer = self.groups.pop(group.source)
+
+    def fuse_normalize(self) -> None:
+        """A picture is normalised as its resize stores it."""
+        for group in list(self.groups.values()):
+            if group.anchor and isinstance(group.anchor.op, nodes.Normalize) and group.source in self._fusible:
+                feeder = self.groups[group.source].anchor
+                if feeder is not None and isinstance(feeder.op, nodes.PictureResize):
+                    group.producer = self.groups.pop(group.source)
+
+
+def is_mean(group: Group) -> bool:
+    """Whether it is a global average and nothing else."""
+    return group.anchor is not None and group.anchor.op == nodes.Pooling("average") and not group.epilogue
+
+
+def _extends(chain: Group, node: Node) -> bool:
+    """Whether the node can be the chain's next link. Its kernel needs whole vectors of four channels."""
+    if not is_mean(chain.links[0]) or min(*node.spec.shape[1:2], chain.last.spec.shape[1], 4) < 4:
+        return False
+    weights = [link.anchor.weights["weight"] for link in chain.links if link.anchor and link.anchor.weights]
+    if isinstance(node.op, nodes.Flatten | nodes.Reshape):
+        return not weights and node.spec.shape == chain.last.spec.shape[:2]
+    small = len(weights) < 2 and all(math.prod(weight.shape) <= _MOST_REPEATED for weight in weights)
+    return small and (isinstance(node.op, nodes.FullyConnected) or _is_pointwise(node))
 
 
 def _takes_epilogue(group: Group) -> bool:

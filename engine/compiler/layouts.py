@@ -1,5 +1,6 @@
 """Where each step's output is stored, and with which strides."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -32,8 +33,8 @@ def concatenation_parts(graph: Graph, node: Node) -> list[tuple[str, Part]]:
 
 
 class Layouts:
-    def __init__(self, graph: Graph, lanes: int) -> None:
-        self._graph, self._lanes = graph, lanes
+    def __init__(self, graph: Graph, lanes: int, half: Collection[str] = ()) -> None:
+        self._graph, self._lanes, self._half = graph, lanes, half
         self._outputs: dict[str, View] = {}
         self._parts: dict[str, Part] = {}
         for node in graph:
@@ -56,6 +57,8 @@ class Layouts:
         if name not in self._outputs:
             shape, element = self._graph[name].spec.shape or (1,), self._graph[name].spec.dtype.storage
             self._outputs[name] = self.temporary(shape, like) if element == "float32" else View.dense(shape, element)
+            if name in self._half:
+                self._outputs[name] = self._outputs[name].in_half()
         for name in reversed(nested):
             part = self._parts[name]
             self._outputs[name] = self._outputs[part.whole].take(part.axis, part.places)

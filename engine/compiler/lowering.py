@@ -1,7 +1,7 @@
 """Lowering: each fused group becomes a view of its input, or a list of kernels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,30 +9,33 @@ import numpy as np
 
 from engine import nodes
 from engine.compiler import problems
-from engine.compiler.fusion import Group, is_window
+from engine.compiler.fusion import Group, is_mean, is_window
 from engine.compiler.layouts import Layouts, concatenation_parts
 from engine.compiler.schedules import Scheduler
 from engine.graph import Graph, Node
-from engine.ir.views import Storage, View
+from engine.ir.views import View
 from engine.kernels.common.elementwise import DequantizeKernel, Map, Pointwise, QuantizeKernel, Resample, Shuffle
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.picture import HorizontalResize, ResizeArguments, VerticalResize
 from engine.kernels.common.postops import ActivationOp, AffineOp, BinaryOp, PostOp, PostOps
 from engine.kernels.common.precision import narrowest
-from engine.kernels.common.problems import AttentionProblem, ConvProblem, Pool, WindowProblem
+from engine.kernels.common.problems import AttentionProblem, ChainProblem, ConvProblem, Pool, WindowProblem
 from engine.kernels.common.reductions import REDUCTIONS, LayerNorm, LocalResponse, Reduce, SoftmaxKernel
+from engine.kernels.gpu.depthwise import FusedWindow
 from engine.nodes.filters import Filter
 from engine.tensor import Shape
 from engine.weights import Weight
 
 
 class Lowering:
-    def __init__(self, graph: Graph, scheduler: Scheduler, fast_math: bool) -> None:
+    def __init__(self, graph: Graph, scheduler: Scheduler, fast_math: bool, half: Collection[str] = ()) -> None:
         self.views: dict[str, View] = {}
         """The output of each group that has been lowered."""
         self.resizes: list[tuple[str, ResizeArguments]] = []
         self._graph, self._scheduler, self._machine, self._fast_math = graph, scheduler, scheduler.machine, fast_math
-        self._layouts = Layouts(graph, self._machine.lanes)
+        self._layouts = Layouts(graph, self._machine.lanes, half)
+        self._half = half
+        self._partial_means: dict[str, View] = {}
         self._kernels: list[Kernel] = []
 
     def lower(self, group: Group) -> list[Kernel]:
@@ -58,6 +61,10 @@ class Lowering:
             like = View.channels_last(shape, machine.lanes)
             zeros = View.of(Weight.zeros((like.storage.size // 4,)), node.spec.dtype.storage)
             return replace(like, storage=zeros.storage, element=zeros.element)
+        if isinstance(op, nodes.Normalize):
+            return self._normalize(group, op)
+        if is_mean(group.links[0]):
+            return self._chain(group)
         source = self.views[group.source]
         match op:
             case nodes.Deconvolution():
@@ -82,12 +89,7 @@ class Lowering:
                     if self.views[name] != (target := output().take(part.axis, part.places)):
                         self._copy(self.views[name], target)
             case nodes.PictureResize():
-                return self._picture(node, op)
-            case nodes.Normalize():
-                order = range(3)[:: -1 if op.bgr else 1]
-                factors = np.array([op.scale, -np.multiply(op.mean, op.scale)])[:, order, None, None]
-                affine = AffineOp(*(View.of(values).broadcast(shape) for values in factors))
-                return self._add(Map(machine, source.take(1, order), View.dense(shape), (affine,)))
+                return self._picture(node, View.dense(shape))
             case _:
                 self._any_layout(node, source, output(source), epilogue)
         return output()
@@ -170,7 +172,32 @@ class Lowering:
         assert group.anchor is not None
         prologue = self._post_ops(group.prologue, group.source)
         epilogue = self._post_ops(group.epilogue, group.anchor.name)
-        return problems.convolution(group.anchor, self._channels_last(self.views[group.source]), prologue, epilogue)
+        problem = problems.convolution(group.anchor, self._channels_last(self.views[group.source]), prologue, epilogue)
+        return problem if group.norm is None else problems.after_norm(problem, group.norm)
+
+    def _chain(self, group: Group) -> View:
+        """A global average, and the layers that are fused behind it."""
+        mean, *links = group.links
+        averages = mean.source not in self._partial_means
+        source = self.views[mean.source] if averages else self._partial_means[mean.source]
+        vector, layers = View.dense(mean.last.spec.shape), []
+        for link in links:
+            assert link.anchor is not None
+            if link.anchor.weights:
+                target, epilogue = self._layouts.output(link.last.name), self._post_ops(link.epilogue, link.anchor.name)
+                if isinstance(link.anchor.op, nodes.FullyConnected):
+                    rows = vector.split(vector.shape[:2])
+                    layer = problems.fully_connected(link.anchor, rows, epilogue), problems.as_pixels(target)
+                else:
+                    layer = problems.convolution(link.anchor, vector, (), epilogue), target
+                layers.append((self._with_precision(layer[0]), layer[1]))
+                vector = target
+        if layers:
+            self._kernels += self._scheduler.chain(ChainProblem(self._channels_last(source), averages, tuple(layers)))
+            return vector
+        target = vector if links else self._layouts.output(mean.last.name, source)
+        self._add(Reduce(self._machine, source, target, (), REDUCTIONS["average" if averages else "sum"]))
+        return target.split(group.last.spec.shape)
 
     def _matmul(self, a: View, b: View) -> View:
         *batch, rows, columns = nodes.MatMul().shape(a.shape, b.shape)
@@ -186,17 +213,10 @@ class Lowering:
 
     def _attention(self, node: Node, op: nodes.Attention) -> View:
         inputs, output = [self.views[name] for name in node.inputs], self._layouts.temporary(node.spec.shape)
+        output = output.in_half() if node.name in self._half else output
         query, key, value, target = (self._heads(x, op.heads) for x in (*inputs, output))
         scale = op.scale_for(inputs[0].shape)
-        if not self._machine.gpu:
-            self._kernels += self._scheduler.attention(AttentionProblem(query, key, value, target, scale))
-            return output
-        # A GPU has no fused kernel, so it stores all the scores.
-        scores = self._matmul(query, key.permute((0, 1, 3, 2)))
-        scaled, weights = (replace(scores, storage=Storage(scores.storage.size)) for _ in range(2))
-        self._add(Map(self._machine, scores, scaled, (ActivationOp("linear", scale, 0.0),)))
-        self._add(SoftmaxKernel(self._machine, scaled, weights, (), 3))
-        self._copy(self._matmul(weights, value), target)
+        self._kernels += self._scheduler.attention(AttentionProblem(query, key, value, target, scale))
         return output
 
     def _heads(self, source: View, heads: int) -> View:
@@ -222,7 +242,12 @@ class Lowering:
         else:
             assert isinstance(node.op, nodes.Convolution)
             axes, filter = node.op.window_axes, problems.convolution(node, View.dense(source.shape), (), epilogue)
-        self._kernels += self._scheduler.window(WindowProblem(source, target, *axes, filter, epilogue, mean))
+        kernels = self._scheduler.window(
+            WindowProblem(source, target, *axes, filter, epilogue, mean, group.partial_means)
+        )
+        if isinstance(kernels[0], FusedWindow) and kernels[0].means is not None:
+            self._partial_means[group.last.name] = kernels[0].means
+        self._kernels += kernels
         return target
 
     def _deconvolution(self, node: Node, op: nodes.Deconvolution) -> View:
@@ -239,14 +264,25 @@ class Lowering:
             whole = whole.take(axis, range(window_axis.pad_begin, window_axis.pad_begin + node.spec.shape[axis]))
         return whole
 
-    def _picture(self, node: Node, op: nodes.PictureResize) -> View:
-        picture = node
+    def _normalize(self, group: Group, op: nodes.Normalize) -> View:
+        target, order = View.dense(group.last.spec.shape), range(3)[:: -1 if op.bgr else 1]
+        factors = np.array([op.scale, -np.multiply(op.mean, op.scale)])[:, :, None, None]
+        affine = AffineOp(*(View.of(values).broadcast(target.shape) for values in factors))
+        if group.producer is None:
+            self._add(Map(self._machine, self.views[group.source], target.take(1, order), (affine,)))
+        else:
+            self._picture(group.producer.last, target.take(1, order), (affine,))
+        return target
+
+    def _picture(self, node: Node, target: View, epilogue: PostOps = ()) -> View:
+        picture, op = node, node.op
+        assert isinstance(op, nodes.PictureResize)
         while picture.inputs:
             picture = self._graph[picture.inputs[0]]
         resize = ResizeArguments.of(op.framing, self._machine)
         self.resizes.append((picture.name, resize))
         self._kernels += self._scheduler.launch(HorizontalResize(self._machine, resize))
-        return self._add(VerticalResize(self._machine, resize, View.dense(node.spec.shape)))
+        return self._add(VerticalResize(self._machine, resize, target, epilogue))
 
     def _pad(self, op: nodes.Pad, source: View, target: View) -> View:
         padded = [axis for axis, edge in enumerate(op.edges) if any(edge)]

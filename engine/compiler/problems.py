@@ -1,5 +1,7 @@
 """Every kind of node that multiplies matrices, as a `ConvProblem`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from engine.graph import Node
@@ -8,7 +10,7 @@ from engine.ir.views import View
 from engine.kernels.common import postops
 from engine.kernels.common.postops import PostOps
 from engine.kernels.common.problems import ConvProblem
-from engine.nodes import Convolution, Deconvolution
+from engine.nodes import Convolution, Deconvolution, LayerNormalization
 from engine.nodes.window import POINT, WindowAxis
 from engine.tensor import Array
 from engine.weights import Weight
@@ -23,6 +25,22 @@ def convolution(node: Node, source: View, prologue: PostOps, epilogue: PostOps) 
             source, axes[axis - 2] = source.take(axis, range(0, source.shape[axis], window_axis.stride)), POINT
     weight, bias = node.weights["weight"], node.weights["bias"]
     return ConvProblem(source, weight, bias, node.spec.shape, axes[0], axes[1], node.op.groups, prologue, epilogue)
+
+
+def after_norm(problem: ConvProblem, norm: Node) -> ConvProblem:
+    """The same layer on the input of its layer norm, whose scale and shift go into the weights."""
+    assert isinstance(norm.op, LayerNormalization)
+    weight, scale, shift = problem.constant_weight, norm.weights["weight"], norm.weights["bias"]
+    scaled = Weight.derive("after norm", weight.shape, lambda w, s: w * s[:, None, None], weight, scale)
+    bias = Weight.derive(
+        "after norm",
+        problem.bias.shape,
+        lambda b, w, s: b + np.einsum("ocyx,c->o", w, s, dtype=float),
+        problem.bias,
+        weight,
+        shift,
+    )
+    return replace(problem, weight=scaled, bias=bias, norm_epsilon=norm.op.epsilon)
 
 
 def as_pixels(matrix: View) -> View:

@@ -1,7 +1,7 @@
 """A graph as a list of kernels over one arena: what every compiling backend runs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from engine.errors import GraphError, InputError
 from engine.ir.views import Storage, View
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.picture import ResizeArguments
+from engine.kernels.gpu.range_guard import Flags
 from engine.tensor import Array, Shape
 
 MOST_BYTES = 4 * 2**30
@@ -44,9 +45,15 @@ class Program:
         """In the order of their use."""
         return [storage for storage in self.storages if storage.weight is not None]
 
-    def arena(self, alignment: int) -> tuple[dict[Storage, int], int]:
-        """The offset of each tensor that is neither a constant nor a picture's, and the size of the whole."""
-        uses: dict[Storage, list[int]] = {s: [] for s in self.storages if s.size and s.weight is None}
+    @cached_property
+    def range_flags(self) -> list[Storage]:
+        return [storage for storage in self.storages if isinstance(storage, Flags)]
+
+    def arena(self, alignment: int, apart: Collection[Storage] = ()) -> tuple[dict[Storage, int], int]:
+        """The offset of each tensor that is not a constant, a picture's or `apart`, and the size of the whole."""
+        uses: dict[Storage, list[int]] = {
+            s: [] for s in self.storages if s.size and s.weight is None and s not in apart
+        }
         shortcut = {self.feeds[name].storage for name in self.shortcuts}
         touches = [
             (-1, [view.storage for view in self.feeds.values() if view.storage not in shortcut]),

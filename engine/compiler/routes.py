@@ -53,7 +53,7 @@ def routes(graph: Graph, lowered: Lowered) -> tuple[Route, dict[str, Route]]:
     whole = Route(0, [*steps, *host_step(graph.outputs)], np.array(rows, np.intp))
     if (name := graph.preprocessed()) is None:
         return whole, {}
-    row = next(row for row, step in enumerate(whole.steps) if step.name == name)
+    row = next(row for row, step in enumerate(whole.steps) if step.output == name)
     first = int(np.searchsorted(whole.rows, row, "right"))
-    fed = replace(whole.steps[row], type="Input", kernel="host", flops=0, on_host=True)
+    fed = replace(whole.steps[row], name=name, fused=(), type="Input", kernel="host", flops=0, on_host=True)
     return whole, {name: Route(first, [fed, *whole.steps[row + 1 :]], whole.rows[first:] - row)}

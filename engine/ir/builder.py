@@ -22,6 +22,8 @@ class Type(NamedTuple):
 INDEX = Type("index")
 ALIGNMENT = 64
 """Bytes to which every buffer's start is aligned."""
+WARP = 32
+"""The work-items that share a `Builder.matrix_multiply_add`."""
 
 
 @dataclass(eq=False, slots=True)
@@ -118,6 +120,14 @@ class Value:
             return self
         size = np.dtype(self.type.element).itemsize * self.type.lanes
         return self.builder.pure("bitcast", Type(element, size // np.dtype(element).itemsize), self)
+
+    def widened(self) -> "Value":
+        """The float32 of float16 bits, which are a uint16. Any other value stays as it is. For GPUs only."""
+        return self.builder.apply("widen", self, element="float32") if self.type.element == "uint16" else self
+
+    def narrowed(self) -> "Value":
+        """The reverse of `widened`, to the nearest float16."""
+        return self.builder.apply("narrow", self, element="uint16") if self.type.element == "float32" else self
 
     def shuffle(self, lanes: Sequence[int]) -> "Value":
         """A vector of those lanes of this one; a scalar for one lane."""
@@ -320,15 +330,37 @@ class Builder:
         """Every work-item of the group must reach it. Afterwards each sees the others' stores to local memory."""
         self.code.append(Instruction("barrier", None))
 
+    def subgroup(self) -> tuple[Value, Value, Value]:
+        """This work-item's sub-group, its place in that, and how many there are. The driver chooses their size."""
+        return self.pure("subgroup_id", INDEX), self.pure("subgroup_lane", INDEX), self.pure("subgroups", INDEX)
+
+    def subgroup_reduce(self, op: str, value: Value) -> Value:
+        """`add` or `max` of a scalar across the sub-group, all of which must reach it."""
+        self.code.append(Instruction("subgroup_reduce", result := self.fresh(value.type), (value,), op))
+        return result
+
+    def matrix_multiply_add(self, upper: Value, lower: Value, b: Value, c: Value) -> Value:
+        """`A x B + C` across a warp of 32 work-items: A is 16 by 16 and B is 16 by 8, in float16, and C is float32.
+
+        Lane `4 * g + t` gives terms `4 * t` to `4 * t + 3`, as two int32, of rows `g` and `g + 8` of A and of column
+        `g` of B. Its four floats of C are columns `2 * t` and `2 * t + 1` of those two rows. As with a barrier, every
+        work-item of the group must reach it.
+        """
+        self.code.append(Instruction("matrix_multiply_add", result := self.fresh(c.type), (upper, lower, b, c)))
+        return result
+
     @contextmanager
-    def loop(self, stop: Int, start: Int = 0, step: int = 1) -> Iterator[Int]:
-        """As `range(start, stop, step)`. A loop with one iteration at compile time is emitted as plain code."""
+    def loop(self, stop: Int, start: Int = 0, step: int = 1, *, unroll: int | None = None) -> Iterator[Int]:
+        """As `range(start, stop, step)`. A loop with one iteration at compile time is emitted as plain code.
+
+        `unroll` is a hint to a GPU's compiler, which then has the loads of so many iterations in flight at once.
+        """
         if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
             yield start
             return
         counter = self.fresh(INDEX)
         bounds = (self.materialised(self.value(bound, INDEX)) for bound in (start, stop, step))
-        with self._block(Instruction("loop", counter, tuple(bounds))):
+        with self._block(Instruction("loop", counter, tuple(bounds), unroll)):
             yield counter
 
     @contextmanager

@@ -24,20 +24,22 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _exp2_parts(x: Value, approximate: bool = False) -> tuple[Value, Value]:
-    """Two factors of `2 ** x`. The second is 0 or infinity beyond the range of float32."""
-    x = x.builder.clamp(x, -127.0, 128.0)
+    """Two factors of `2 ** x`, for `x` below 127.5. A shader compiler may reassociate, so neither may be infinite."""
+    x = x.builder.max(x, -127.0)
     rounded = x + (ROUNDER + 127)
     power = (rounded.bits_as("int32") << 23).bits_as("float32")
     return polynomial(x - (rounded - (ROUNDER + 127)), _EXP2_APPROXIMATE if approximate else _EXP2), power
 
 
 def exp2(x: Value) -> Value:
+    """Of a number below 127.5."""
     fraction, power = _exp2_parts(x)
     return fraction * power
 
 
 def exp(x: Value) -> Value:
-    return exp2(x * _LOG2_E)
+    k, exponent = x.builder, x * _LOG2_E
+    return k.select(exponent > 127.49, math.inf, exp2(k.min(exponent, 127.49)))
 
 
 def log(x: Value) -> Value:
@@ -65,8 +67,18 @@ def sqrt(x: Value) -> Value:
 
 
 def _logistic(top: Operand, x: Value, slope: float = 1.0, approximate: bool = False) -> Value:
-    """`top / (1 + exp(-slope * x))`."""
+    """`top / (1 + exp(-slope * x))`, where `slope * x` is at least -88."""
     return top / x.builder.fma(*_exp2_parts(x * (-slope * _LOG2_E), approximate), 1.0)
+
+
+def _silu(x: Value, approximate: bool) -> Value:
+    x = x.builder.max(x, -88.0)
+    return _logistic(x, x, 1.0, approximate)
+
+
+def _gelu_tanh(x: Value, approximate: bool) -> Value:
+    x = x.builder.max(x, -10.0)
+    return _logistic(x, x * x.builder.fma(x * x, 0.044715, 1.0), 2 * math.sqrt(2 / math.pi), approximate)
 
 
 def _erfc(size: Value) -> Value:
@@ -81,7 +93,7 @@ def _with_sign(size: Value, x: Value) -> Value:
 def _tanh(x: Value) -> Value:
     # Near zero the quotient would lose its digits.
     series = x * polynomial(x * x, (-17 / 315, 2 / 15, -1 / 3, 1.0))
-    return x.builder.select(abs(x) < 0.2, series, _logistic(2.0, x, 2.0) - 1)
+    return x.builder.select(abs(x) < 0.2, series, _logistic(2.0, x.builder.max(x, -44.0), 2.0) - 1)
 
 
 def from_half(bits: Value) -> Value:
@@ -119,9 +131,7 @@ ACTIVATIONS: dict[str, Callable[[Value, float, float, bool], Value]] = {
     "erf": lambda x, a, b, approximate: _with_sign(1 - _erfc(abs(x)), x),
     "exp": lambda x, a, b, approximate: exp(x),
     "gelu": lambda x, a, b, approximate: x.builder.fma(abs(x) * -0.5, _erfc(abs(x) * 0.5**0.5), x.builder.max(x, 0.0)),
-    "gelu_tanh": lambda x, a, b, approximate: _logistic(
-        x, x * x.builder.fma(x * x, 0.044715, 1.0), 2 * math.sqrt(2 / math.pi), approximate
-    ),
+    "gelu_tanh": lambda x, a, b, approximate: _gelu_tanh(x, approximate),
     "hard_sigmoid": lambda x, a, b, approximate: _hard_sigmoid(x, a, b),
     "hard_swish": lambda x, a, b, approximate: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "leaky_relu": lambda x, a, b, approximate: x.builder.select(x < 0, x * a, x),
@@ -130,8 +140,8 @@ ACTIVATIONS: dict[str, Callable[[Value, float, float, bool], Value]] = {
     "relu": lambda x, a, b, approximate: _clip(x, 0.0, math.inf),
     "relu6": lambda x, a, b, approximate: _clip(x, 0.0, 6.0),
     "replace_nan": lambda x, a, b, approximate: x.builder.select(x.equals(x), x, a),
-    "sigmoid": lambda x, a, b, approximate: _logistic(1.0, x),
-    "silu": lambda x, a, b, approximate: _logistic(x, x, 1.0, approximate),
+    "sigmoid": lambda x, a, b, approximate: _logistic(1.0, x.builder.max(x, -88.0)),
+    "silu": lambda x, a, b, approximate: _silu(x, approximate),
     "softplus": lambda x, a, b, approximate: x.builder.max(x, 0.0) + _log1p(exp(-abs(x))),
     "sqrt": lambda x, a, b, approximate: sqrt(x),
     "square": lambda x, a, b, approximate: x * x,

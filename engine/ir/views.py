@@ -38,6 +38,8 @@ class View:
     strides: Shape
     start: int = 0
     element: str = "float32"
+    half: bool = False
+    """Whether it holds float32 values as the bits of float16, which `load` and `store` convert. For GPUs only."""
 
     @staticmethod
     def dense(shape: Shape, element: str = "float32", weight: Weight | None = None) -> "View":
@@ -78,6 +80,10 @@ class View:
     def flat_rows(self) -> bool:
         """Whether each row starts where the one before it ends, so that all pixels form one line."""
         return self.shape[2] == 1 or self.strides[2] == self.shape[3] * self.strides[3]
+
+    def in_half(self) -> "View":
+        """The same layout, in new storage of half the size."""
+        return replace(self, storage=Storage(self.storage.size // 2), element="uint16", half=True)
 
     def permute(self, order: Sequence[int]) -> "View":
         return replace(self, shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order))
@@ -120,6 +126,11 @@ class View:
 
     def load(self, k: Builder, place: Sequence[Int], lanes: int = 1, axis: int = 1) -> Value:
         """A vector along an axis of any stride."""
+        value = self.load_stored(k, place, lanes, axis)
+        return value.widened() if self.half else value
+
+    def load_stored(self, k: Builder, place: Sequence[Int], lanes: int = 1, axis: int = 1) -> Value:
+        """As `load`, with no conversion."""
         buffer, stride = self.buffer(k, *place), self.strides[axis] if lanes > 1 else 1
         if stride == 0:
             return k.splat(buffer.load(), lanes)
@@ -127,6 +138,7 @@ class View:
 
     def store(self, k: Builder, place: Sequence[Int], value: Value, axis: int = 1) -> None:
         buffer, lanes = self.buffer(k, *place), value.type.lanes
+        value = value.narrowed() if self.half else value
         if lanes == 1 or self.strides[axis] == 1:
             buffer.store(0, value)
             return

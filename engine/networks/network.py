@@ -62,9 +62,13 @@ class Network:
             self.graph.attach(model.probabilities_name, self._top)
         kept = [*model.outputs, model.logits_name, *([model.features] if model.features else []), *taps]
         self.session = Session(self.graph, options, taps=kept, progress=progress)
-        self.device = self.session.device
         self._box = (0, 0), Box(0, 0, 0, 0)
         self._batched: dict[object, Network] = {}
+
+    @property
+    def device(self) -> str:
+        """What really runs."""
+        return self.session.device
 
     def run(self, *inputs: Array | Mapping[str, Array]) -> Any:
         """Preprocessed float32 NCHW in, (1, classes) out, before softmax.

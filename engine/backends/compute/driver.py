@@ -15,7 +15,9 @@ from engine.options import Options, Progress
 from engine.tensor import Array
 
 SCHEDULES = "NODELENS_SCHEDULES"
-"""The variable that forces the GPU schedules on any device: `gpu`, or `gpu-local` to stage in local memory too."""
+"""The variable that forces the GPU schedules on any device: one of `FORCED`."""
+FORCED = ("gpu", "gpu-local", "gpu-matrix")
+"""As the device is; as if its local memory were fast; and as if it had matrix units too."""
 
 _PAUSE_S = 0.03
 _users: dict[str, int] = {}
@@ -28,8 +30,12 @@ class Place(NamedTuple):
     offset: int
 
 
-Transfer = tuple[Place, Array]
-"""With a contiguous array."""
+class Transfer(NamedTuple):
+    """Bytes that a frame uploads or downloads."""
+
+    place: Place
+    memory: Array
+    """From `Driver.staging`."""
 
 
 class WorkGroupTooLargeError(Exception):
@@ -49,18 +55,36 @@ class Driver(Protocol):
     machine: Machine
     largest_block: int
     tick: float
-    """Nanoseconds in a unit of the device's clock; 0 if it has none, and each kernel is waited for instead."""
+    """Nanoseconds in a unit of its events' clock; 0 if it has none, and each kernel is waited for instead."""
+    kernel_tick: float
+    """Likewise for the clock that kernels read, if `machine.kernel_clock`."""
+    knows_units: bool
+    """Whether `machine.workers` comes from the driver. Otherwise the self-check measures it."""
 
-    def allocate(self, size: int) -> Any: ...
+    def allocate(self, size: int, *, exchanged: bool = False) -> Any:
+        """`exchanged` marks a buffer that each frame uploads to or downloads from."""
+
+    def staging(self, place: Place, size: int) -> Array:
+        """The host memory that is quickest to transfer: pinned, or the buffer's own where the device shares it."""
+
+    def write(self, place: Place, values: Array) -> None:
+        """Copies a contiguous array, and waits."""
+
+    def read(self, place: Place, values: Array) -> None: ...
 
     def load(self, kernels: Sequence[Kernel], store: Cache, progress: Progress) -> list[Any]:
         """A launch for each kernel, which has yet to be bound."""
 
     def bind(self, launch: Any, places: Sequence[Place]) -> None:
-        """Sets where a kernel's arguments lie."""
+        """Sets where a kernel's arguments lie, and last its time stamps if it reads the clock."""
 
-    def run(self, uploads: Sequence[Transfer], launches: Sequence[Any], downloads: Sequence[Transfer]) -> Array:
-        """Does all that in order and waits. Returns the milliseconds of the uploads, and of each launch."""
+    def record(
+        self, uploads: Sequence[Transfer], launches: Sequence[Any], downloads: Sequence[Transfer]
+    ) -> Callable[[], None]:
+        """A function that does all that in order, with no profiling, and waits. It holds until the next `bind`."""
+
+    def time_launches(self, launches: Sequence[Any]) -> Array:
+        """Runs them with events or fences, and returns the milliseconds of each."""
 
     def measure_tick(self) -> float:
         """Measures `tick` against the wall clock."""
@@ -74,8 +98,8 @@ def open_driver(options: Options) -> Driver:
 
 
 def forced_schedules() -> str:
-    if (forced := os.environ.get(SCHEDULES, "")) not in ("", "gpu", "gpu-local"):
-        raise TargetError(f"{SCHEDULES} must be gpu or gpu-local, not {forced!r}")
+    if (forced := os.environ.get(SCHEDULES, "")) not in ("", *FORCED):
+        raise TargetError(f"{SCHEDULES} must be one of {', '.join(FORCED)}, not {forced!r}")
     return forced
 
 

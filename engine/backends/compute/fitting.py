@@ -56,7 +56,9 @@ def _description(driver: Driver, fast_math: bool) -> str:
         notes.append("GPU schedules")
     if fast_math:
         notes.append(driver.machine.fast_type or "float32")
-    if not driver.tick:
+        if driver.machine.fast_type and isinstance(driver.machine, Gpu) and driver.machine.matrix_units:
+            notes.append("matrix units")
+    if not (driver.tick or driver.machine.kernel_clock):
         notes.append("timed by fences")
     return ", ".join(notes)
 
@@ -71,7 +73,8 @@ def _fitting(candidates: list[Candidate], limits: dict[str, int]) -> list[Candid
         return candidates
     made = [(c, kernel) for c in candidates for kernel in c.make() if isinstance(kernel, WorkGroupKernel)]
     most = min((limits[kernel.identity] for _, kernel in made if kernel.identity in limits), default=None)
-    if fitting := [candidate for candidate, kernel in made if most is None or kernel.group_size <= most]:
+    large = {id(candidate) for candidate, kernel in made if most is not None and kernel.group_size > most}
+    if fitting := [candidate for candidate in candidates if id(candidate) not in large]:
         return fitting
     raise _NoneFitsError(most)
 

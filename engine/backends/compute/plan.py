@@ -1,22 +1,45 @@
-"""A program on a driver's queue. Arguments are set once, and a frame is its uploads, one wait and its downloads."""
+"""A program on a driver's queue. A frame is recorded once: its uploads, its launches, its downloads and one wait."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
+from engine.backends.compute import placement
 from engine.backends.compute.driver import Driver, Place, Transfer
-from engine.backends.constants import fill_constant, place_constants
+from engine.backends.compute.sampling import Sampler
+from engine.backends.constants import fill_constant
 from engine.cache import Cache
 from engine.compiler.program import Program, require_finite
-from engine.errors import TargetError
 from engine.ir.builder import ALIGNMENT
 from engine.ir.sizes import round_up
 from engine.ir.views import Storage
 from engine.kernels.common.picture import ResizeArguments, ResizeTables
+from engine.kernels.gpu.range_guard import FLAG_BYTES, out_of_range
 from engine.options import Progress
-from engine.profile import Step
+from engine.profile import Profiling, Step
 from engine.tensor import Array
+
+_DOWNLOAD_GAP = 2**16
+"""Downloading so many bytes that nobody wants costs less than a second transfer."""
+
+
+class _Frame(NamedTuple):
+    key: object
+    run: Callable[[], None]
+    uploads: list[Transfer]
+    downloads: list[Transfer]
+    sent: dict[Storage, Array]
+    """The host's bytes of each storage that is uploaded."""
+    fetched: dict[Storage, Array]
+
+
+class _Picture(NamedTuple):
+    tables: ResizeTables
+    staging: Array
+    """Of the picture's whole block."""
+    upload: Transfer
 
 
 class QueuePlan:
@@ -26,106 +49,171 @@ class QueuePlan:
         self, driver: Driver, program: Program, outputs: Collection[str], device: str, progress: Progress
     ) -> None:
         self.notice: str | None = None
+        self.profiling: Profiling | None = None
         self.device, self._driver, self._program, self._wanted = device, driver, program, set(outputs)
+        self._has_clock = driver.machine.kernel_clock
+        self._stamps = Storage(8 * (len(program.kernels) + 1))
+        self._flags = Storage(FLAG_BYTES * len(program.range_flags)) if program.range_flags else None
         store = Cache()
-        self._places = allocate(driver, program)
+        self._places = placement.allocate(driver, program, [s for s in (self._flags, self._stamps) if s is not None])
+        if self._flags is not None:
+            block, first = self._places[self._flags]
+            self._places |= {s: Place(block, first + FLAG_BYTES * i) for i, s in enumerate(program.range_flags)}
         self._launches = driver.load(program.kernels, store, progress)
         for done, storage in enumerate(program.constants):
             progress("Packing weights", done, len(program.constants))
             fill_constant(store, storage, values := np.empty(storage.size, np.uint8))
-            driver.run([(self._places[storage], values)], (), ())
+            driver.write(self._places[storage], values)
         store.trim()
+        self._frame: _Frame | None = None
         self._bind(self._places.keys())
-        self._tables: dict[Storage, tuple[ResizeTables, int]] = {}
+        self._pictures: dict[Storage, _Picture] = {}
+        self._staged: dict[tuple[Storage, ...], Array] = {}
+        self._samplers: dict[int, Sampler] = {}
         self._fetched: dict[Storage, Array] = {}
         self._kernel_ms: Array = np.zeros(0)
 
     def run(self, feeds: Mapping[str, Array]) -> tuple[Sequence[Step], Array]:
-        start, program = perf_counter(), self._program
-        route = program.route(feeds)
-        uploads: list[Transfer] = []
-        for name, array in feeds.items():
-            if view := program.feeds.get(name):
-                require_finite(name, array)
-                uploads.append((self._places[view.storage], np.ascontiguousarray(array)))
-        for name, resize in program.resizes:
-            if name in feeds:
-                uploads += self._bind_picture(resize, feeds[name])
-        self._fetched = {}
-        fetched, self._wanted = self._room_for(self._wanted), set()
-        downloads = [(self._places[storage], values) for storage, values in fetched.items()]
+        start, route = perf_counter(), self._program.route(feeds)
+        frame = self._prepare(feeds, route.first)
         ready = perf_counter()
-        ms = self._driver.run(uploads, self._launches[route.first :], downloads)
-        self._fetched, self._kernel_ms, times = fetched, ms[1:], route.times(ms[1:])
-        times[0] += (ready - start) * 1e3 + ms[0]
-        if route.steps[-1].on_host:
-            times[-1] += max(0.0, (perf_counter() - ready) * 1e3 - ms.sum())
+        if self._has_clock:
+            frame.run()
+            upload_ms, download_ms = self._read_stamps(frame, route.first, (perf_counter() - ready) * 1e3), 0.0
+        else:
+            upload_ms, download_ms = self._run_sampled(frame, route.first)
+        self._fetched = frame.fetched
+        times = route.times(self._kernel_ms)
+        times[0] += (ready - start) * 1e3 + upload_ms
+        times[-1 if route.steps[-1].on_host else 0] += download_ms
         return route.steps, times
 
     def time_kernels(self, feeds: Mapping[str, Array]) -> dict[int, float]:
         """Runs from the inputs, and returns the milliseconds of each kernel by its `id`."""
-        self.run(feeds)
+        if self._has_clock:
+            self.run(feeds)
+        else:
+            frame = self._prepare(feeds, 0)
+            self._kernel_ms, self._fetched = self._sample(frame, 0)[1:-1], frame.fetched
         return dict(zip(map(id, self._program.kernels), self._kernel_ms.tolist(), strict=True))
+
+    def first_stamp(self, feeds: Mapping[str, Array]) -> int:
+        """Runs from the inputs, and returns the device's clock as the first kernel began."""
+        self.run(feeds)
+        return int(self._fetched[self._stamps].view(np.int64)[0])
+
+    def left_float16_range(self) -> bool:
+        """Whether the latest run had a tensor that float16 cannot hold."""
+        return self._flags is not None and out_of_range(self._fetched[self._flags])
 
     def read(self, name: str) -> Array:
         view, shape = self._program.kept[name]
         self._wanted.add(name)
-        if view.storage not in self._fetched:
-            fetched = self._room_for([name])
-            self._driver.run((), (), [(self._places[view.storage], fetched[view.storage])])
-            self._fetched |= fetched
-        return np.array(view.array(self._fetched[view.storage]), order="C").reshape(shape)
+        if (memory := self._fetched.get(view.storage)) is None:
+            self._driver.read(self._places[view.storage], memory := np.empty(view.storage.size, np.uint8))
+        return np.array(view.array(memory), order="C").reshape(shape)
 
     def close(self) -> None:
-        self._launches, self._places, self._fetched = [], {}, {}
+        self._launches, self._places, self._fetched, self._frame = [], {}, {}, None
+        self._pictures, self._staged = {}, {}
         self._driver.close()
 
-    def _room_for(self, names: Collection[str]) -> dict[Storage, Array]:
-        storages = (self._program.kept[name][0].storage for name in names)
-        return {storage: np.empty(storage.size, np.uint8) for storage in storages}
+    def _prepare(self, feeds: Mapping[str, Array], first: int) -> _Frame:
+        """The frame that starts at kernel `first`, with its inputs in the staging memory."""
+        program = self._program
+        arrays = {name: program.feeds[name] for name in feeds if name in program.feeds}
+        for name in arrays:
+            require_finite(name, feeds[name])
+        pictures = [self._stage_picture(resize, feeds[name]) for name, resize in program.resizes if name in feeds]
+        wanted, self._wanted, self._fetched = self._wanted, set(), {}
+        if self._frame is None or self._frame.key != (first, wanted):
+            self._frame = self._record(first, [view.storage for view in arrays.values()], pictures, wanted)
+        for name, view in arrays.items():
+            view.array(self._frame.sent[view.storage])[...] = feeds[name]
+        if self._flags is not None:
+            self._frame.sent[self._flags].fill(0)
+        return self._frame
+
+    def _record(self, first: int, inputs: list[Storage], pictures: list[Transfer], wanted: set[str]) -> _Frame:
+        flags, previous, self._staged = [self._flags] if self._flags else [], self._staged, {}
+
+        def transfers(storages: Iterable[Storage], gap: int) -> tuple[list[Transfer], dict[Storage, Array]]:
+            found, parts = [], dict[Storage, Array]()
+            for run in map(tuple, placement.neighbours(storages, self._places, gap)):
+                place = self._places[run[0]]
+                size = self._places[run[-1]].offset + run[-1].size - place.offset
+                memory = self._staged[run] = previous[run] if run in previous else self._driver.staging(place, size)
+                found.append(Transfer(place, memory))
+                parts |= {s: memory[self._places[s].offset - place.offset :][: s.size] for s in run}
+            return found, parts
+
+        results = [self._program.kept[name][0].storage for name in wanted]
+        uploads, sent = transfers([*inputs, *flags], ALIGNMENT)
+        downloads, fetched = transfers([*flags, *([self._stamps] if self._has_clock else []), *results], _DOWNLOAD_GAP)
+        run = self._driver.record([*pictures, *uploads], self._launches[first:], downloads)
+        return _Frame((first, wanted), run, [*pictures, *uploads], downloads, sent, fetched)
+
+    def _read_stamps(self, frame: _Frame, first: int, wall_ms: float) -> float:
+        """Sets the kernels' times, and returns the rest of the frame's: the transfers and the wait."""
+        stamps = frame.fetched[self._stamps].view(np.int64)[first:]
+        self._kernel_ms = np.maximum(stamps[1:] - stamps[:-1], 0) * (self._driver.kernel_tick / 1e6)
+        return max(wall_ms - float(self._kernel_ms.sum()), 0.0)
+
+    def _run_sampled(self, frame: _Frame, first: int) -> tuple[float, float]:
+        """Sets the kernels' times, and returns those of the uploads and the downloads."""
+        sampler, start = self._samplers.setdefault(first, Sampler()), perf_counter()
+        due = sampler.is_due()
+        if not due or sampler.plain_ms is None:
+            frame.run()
+            sampler.plain_ms = (perf_counter() - start) * 1e3
+        if due:
+            began = perf_counter()
+            sampler.add(self._sample(frame, first), (perf_counter() - began) * 1e3)
+        times = sampler.times()
+        self._kernel_ms = times[1:-1]
+        uncounted = (perf_counter() - start) * 1e3 - sampler.plain_ms if due else 0.0
+        self.profiling = Profiling(sampler.extra_ms, uncounted)
+        return times[0], times[-1]
+
+    def _sample(self, frame: _Frame, first: int) -> Array:
+        def wall_ms(run: Callable[[], None]) -> float:
+            start = perf_counter()
+            run()
+            return (perf_counter() - start) * 1e3
+
+        upload_ms = wall_ms(self._driver.record(frame.uploads, (), ()))
+        kernel_ms = self._driver.time_launches(self._launches[first:])
+        return np.array([upload_ms, *kernel_ms, wall_ms(self._driver.record((), (), frame.downloads))])
 
     def _bind(self, changed: Collection[Storage]) -> None:
-        for kernel, launch in zip(self._program.kernels, self._launches, strict=True):
+        self._frame, (block, stamps) = None, self._places[self._stamps]
+        for number, (kernel, launch) in enumerate(zip(self._program.kernels, self._launches, strict=True)):
             if any(s in changed for s in kernel.arguments) and all(s in self._places for s in kernel.arguments):
-                self._driver.bind(launch, [self._places[storage] for storage in kernel.arguments])
+                stamp = [Place(block, stamps + 8 * number)] if self._has_clock else []
+                self._driver.bind(launch, [*(self._places[storage] for storage in kernel.arguments), *stamp])
 
-    def _bind_picture(self, resize: ResizeArguments, picture: Array) -> list[Transfer]:
+    def _stage_picture(self, resize: ResizeArguments, picture: Array) -> Transfer:
+        tables, pixels = resize.dense_tables(picture), resize.pixels.storage
+        if (known := self._pictures.get(pixels)) is None or known.tables is not tables:
+            self._pictures.pop(pixels, None)  # Until all of the new one is in place.
+            known = self._pictures[pixels] = self._place_picture(resize, tables, known)
+        tables.copy_region(picture, known.upload.memory)
+        return known.upload
+
+    def _place_picture(self, resize: ResizeArguments, tables: ResizeTables, last: _Picture | None) -> _Picture:
         """A picture has a block of its own, which grows by doubling. Its tables go up only when its size changes."""
-        region, tables = resize.crop(picture, compact=True)
-        pixels = resize.pixels.storage
-        last, room = self._tables.get(pixels, (None, 0))
-        if last is not tables:
-            self._tables.pop(pixels, None)
-            sizes = tables.places.nbytes, tables.weights.nbytes, tables.intermediate, region.nbytes
-            *offsets, size = np.cumsum([0, *(round_up(size, ALIGNMENT) for size in sizes)]).tolist()
-            if size > room:
-                room = max(size, min(2 * room, self._driver.largest_block))
-                self._places[pixels] = Place(_block(self._driver, room, "the picture needs"), 0)
-            storages = [view.storage for view in (resize.places, resize.weights, resize.intermediate, resize.pixels)]
-            places = [Place(self._places[pixels].block, offset) for offset in offsets]
-            self._places.update(zip(storages, places, strict=True))
-            self._bind(storages)
-            self._driver.run([(places[0], tables.places), (places[1], tables.weights)], (), ())
-            self._tables[pixels] = tables, room
-        return [(self._places[pixels], region)]
-
-
-def allocate(driver: Driver, program: Program) -> dict[Storage, Place]:
-    """One block is the arena, and one holds the constants."""
-    places: dict[Storage, Place] = {}
-    for what, (offsets, size) in (
-        ("its tensors need", program.arena(ALIGNMENT)),
-        ("its weights need", place_constants(program, ALIGNMENT)),
-    ):
-        block = _block(driver, size, what)
-        places |= {storage: Place(block, offset) for storage, offset in offsets.items()}
-    return places
-
-
-def _block(driver: Driver, size: int, what: str) -> object:
-    if size > driver.largest_block:
-        raise TargetError(
-            f"{what} {size / 2**20:.0f} MiB, and a buffer on {driver.device.name} holds at most "
-            f"{driver.largest_block >> 20} MiB: use --target cpu"
-        )
-    return driver.allocate(max(size, ALIGNMENT))
+        sizes = tables.dense_bytes, tables.places.nbytes, tables.weights.nbytes, tables.intermediate
+        *offsets, size = np.cumsum([0, *(round_up(size, ALIGNMENT) for size in sizes)]).tolist()
+        if last is not None and size <= len(last.staging):
+            block, staging = last.upload.place.block, last.staging
+        else:
+            room = max(size, min(2 * len(last.staging), self._driver.largest_block) if last else 0)
+            block = placement.new_block(self._driver, room, "the picture needs", exchanged=True)
+            staging = self._driver.staging(Place(block, 0), room)
+        storages = [view.storage for view in (resize.pixels, resize.places, resize.weights, resize.intermediate)]
+        places = [Place(block, offset) for offset in offsets]
+        self._places.update(zip(storages, places, strict=True))
+        self._bind(storages)
+        self._driver.write(places[1], tables.places)
+        self._driver.write(places[2], tables.weights)
+        return _Picture(tables, staging, Transfer(places[0], staging[: tables.dense_bytes]))

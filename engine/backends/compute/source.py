@@ -67,6 +67,10 @@ class Renderer:
         """The expression, or the statement, of an operation that the dialects do not share."""
         raise NotImplementedError(instruction.op)
 
+    def unroll(self, count: int) -> str:
+        """What stands before a loop to unroll it, where the language has a way."""
+        return ""
+
     def name(self, value: Value) -> str:
         if value.number is not None:
             return f"v{value.number}"
@@ -136,7 +140,8 @@ class Renderer:
                 return f"{self.name(operands[0])} = {self.name(operands[1])};"
             case "loop" if result is not None:
                 i, start, stop, step = map(self.name, (result, *operands))
-                return f"for ({self.type(INDEX)} {i} = {start}; {i} < {stop}; {i} += {step}) {{"
+                hint = self.unroll(extra) if extra else ""
+                return f"{hint}for ({self.type(INDEX)} {i} = {start}; {i} < {stop}; {i} += {step}) {{"
             case "when":
                 return f"if ({self.name(operands[0])}) {{"
             case "end":

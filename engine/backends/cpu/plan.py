@@ -13,9 +13,9 @@ from engine.backends.constants import fill_constant, place_constants
 from engine.backends.cores import usable_cores
 from engine.backends.cpu import jit, runner
 from engine.backends.cpu.isa import Isa
-from engine.backends.cpu.memory import address, allocate
 from engine.backends.cpu.pool import ThreadPool
 from engine.backends.cpu.render import MEMO_BYTES, render
+from engine.backends.memory import address, allocate
 from engine.cache import Cache
 from engine.compiler import compile_graph
 from engine.compiler.program import Program, require_finite, require_room
@@ -25,7 +25,7 @@ from engine.ir.sizes import round_up
 from engine.ir.views import Storage
 from engine.kernels.common.kernel import Kernel
 from engine.options import Options, Progress
-from engine.profile import Step
+from engine.profile import Profiling, Step
 from engine.tensor import Array
 from engine.text import counted
 from engine.weights import digest
@@ -38,6 +38,7 @@ def describe(isa: Isa, threads: int, fast_math: bool = False) -> str:
 
 class CpuPlan:
     notice: str | None = None
+    profiling: Profiling | None = None
 
     def __init__(self, graph: Graph, kept: Collection[str], isa: Isa, options: Options, progress: Progress) -> None:
         cores = usable_cores()

@@ -12,9 +12,9 @@ import numpy as np
 
 from engine.backends.cpu import runner
 from engine.backends.cpu.jit import Library
-from engine.backends.cpu.memory import address, allocate
 from engine.backends.cpu.placement import Placement
 from engine.backends.cpu.throttle import Throttle
+from engine.backends.memory import address, allocate
 from engine.tensor import Array
 
 _SPIN_S = 200e-6

@@ -3,7 +3,8 @@
 from ctypes import CFUNCTYPE, POINTER, c_int, c_uint, c_uint64, c_void_p, cast
 from typing import Any
 
-from OpenGL import EGL
+from engine.backends.compute.calls import CallList
+from engine.backends.gles import egl
 
 _TIMESTAMP, _COUNTER_BITS, _RESULT = 0x8E28, 0x8864, 0x8866
 
@@ -12,7 +13,6 @@ class Clock:
     EXTENSION = "GL_EXT_disjoint_timer_query"
 
     def __init__(self) -> None:
-        self._counter = _function(b"glQueryCounterEXT", c_uint, c_uint)
         self._about = _function(b"glGetQueryivEXT", c_uint, c_uint, POINTER(c_int))
         self._result = _function(b"glGetQueryObjectui64vEXT", c_uint, c_uint, POINTER(c_uint64))
 
@@ -21,9 +21,9 @@ class Clock:
         self._about(_TIMESTAMP, _COUNTER_BITS, bits := c_int())
         return bits.value > 0
 
-    def note(self, query: int) -> None:
+    def note_in(self, calls: CallList, query: int) -> None:
         """The time at which all that is queued by now will be done."""
-        self._counter(query, _TIMESTAMP)
+        calls.add(egl.function(b"glQueryCounterEXT"), query, _TIMESTAMP)
 
     def read(self, query: int) -> int:
         self._result(query, _RESULT, ticks := c_uint64())
@@ -31,4 +31,4 @@ class Clock:
 
 
 def _function(name: bytes, *arguments: Any) -> Any:
-    return cast(c_void_p(EGL.eglGetProcAddress(name)), CFUNCTYPE(None, *arguments))
+    return cast(c_void_p(egl.function(name)), CFUNCTYPE(None, *arguments))

@@ -5,6 +5,7 @@ import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from OpenGL import EGL
@@ -79,3 +80,9 @@ def _as_found(display: Any) -> Iterator[None]:
 def _destroy(process: int, display: Any, context: Any) -> None:
     if process == os.getpid():
         EGL.eglDestroyContext(display, context)
+
+
+@cache
+def function(name: bytes) -> int:
+    """The address of a function of OpenGL ES, which is the same in every context."""
+    return EGL.eglGetProcAddress(name) or 0

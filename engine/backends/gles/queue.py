@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +13,7 @@ from OpenGL import GLES3
 from OpenGL.error import Error
 
 from engine.backends.base import Device
+from engine.backends.compute.calls import CallList
 from engine.backends.compute.driver import Place, Transfer, forced_schedules, tick_of
 from engine.backends.gles import egl
 from engine.backends.gles.clock import Clock
@@ -26,9 +27,9 @@ from engine.options import Progress
 from engine.tensor import Array
 
 gl: Any = GLES3  # Its stubs know neither arrays nor results by reference.
-_STORAGE = gl.GL_SHADER_STORAGE_BUFFER
-_UNITS = 4
-"""The API does not tell how many compute units there are. A board has about this many."""
+_STORAGE, _SOURCE, _DESTINATION = gl.GL_SHADER_STORAGE_BUFFER, gl.GL_COPY_READ_BUFFER, gl.GL_COPY_WRITE_BUFFER
+_FAST_LOCAL = ("NVIDIA", "AMD", "Intel")
+"""The API does not tell whether shared memory is on the compute unit. On Mali, the commonest, it is not."""
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Dispatch:
     bindings: list[int]
     query: int = 0
     blocks: dict[int, int] = field(default_factory=dict)
-    uniform: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    offsets: list[int] = field(default_factory=list)
 
 
 def find() -> list[tuple[Device, Any]]:
@@ -56,6 +57,9 @@ def find() -> list[tuple[Device, Any]]:
 
 
 class GlesDriver:
+    knows_units = False
+    kernel_tick = 1.0
+
     def __init__(self, device: Device, display: Any) -> None:
         self.device, self.tick, self._context = device, 0.0, egl.Context(display)
         with self._current():
@@ -65,20 +69,27 @@ class GlesDriver:
             largest = min(
                 _limit(gl.GL_MAX_COMPUTE_WORK_GROUP_INVOCATIONS), _limit(gl.GL_MAX_COMPUTE_WORK_GROUP_SIZE, 0)
             )
-            # On Mali, the commonest, shared memory is only global memory, and the API does not tell which it is.
+            local = forced_schedules() in ("gpu-local", "gpu-matrix") or _text(gl.GL_VENDOR).startswith(_FAST_LOCAL)
             self.machine: Machine = Gpu(
-                4, 64, _UNITS, max_group_size=largest, fast_local=forced_schedules() == "gpu-local",
+                4, 64, fast_type="float16", max_group_size=largest, fast_local=local,
                 local_bytes=_limit(gl.GL_MAX_COMPUTE_SHARED_MEMORY_SIZE),
             )  # fmt: skip
             self._clock = Clock() if Clock.EXTENSION in _text(gl.GL_EXTENSIONS).split() else None
             self._origin = self._query()
+        self._readback, self._readback_size = 0, 0
 
-    def allocate(self, size: int) -> Any:
+    def allocate(self, size: int, *, exchanged: bool = False) -> Any:
         with self._current():
-            block = int(gl.glGenBuffers(1))
-            gl.glBindBuffer(_STORAGE, block)
-            gl.glBufferData(_STORAGE, size, None, gl.GL_DYNAMIC_COPY)
-        return block
+            return _buffer(size, gl.GL_STATIC_DRAW)
+
+    def staging(self, place: Place, size: int) -> Array:
+        return np.empty(size, np.uint8)
+
+    def write(self, place: Place, values: Array) -> None:
+        self.record([Transfer(place, values)], (), ())()
+
+    def read(self, place: Place, values: Array) -> None:
+        self.record((), (), [Transfer(place, values)])()
 
     def load(self, kernels: Sequence[Kernel], store: Cache, progress: Progress) -> list[Dispatch]:
         """The cache keeps the source. Drivers keep what they compile from it."""
@@ -95,29 +106,55 @@ class GlesDriver:
 
     def bind(self, launch: Dispatch, places: Sequence[Place]) -> None:
         launch.blocks = {slot: place.block for slot, place in zip(launch.bindings, places, strict=True)}
-        launch.uniform = np.array([0, 0, *(place.offset // 4 for place in places)], np.int32)
+        launch.offsets = [place.offset // 4 for place in places]
 
-    def run(self, uploads: Sequence[Transfer], launches: Sequence[Dispatch], downloads: Sequence[Transfer]) -> Array:
-        stamps = [time.perf_counter_ns()]
+    def record(
+        self, uploads: Sequence[Transfer], launches: Sequence[Dispatch], downloads: Sequence[Transfer]
+    ) -> Callable[[], None]:
+        """Results go through a buffer of their own: a driver moves one that is mapped into the host's slow memory."""
+        calls, starts = CallList(), np.cumsum([0, *(transfer.memory.nbytes for transfer in downloads)]).tolist()
+        for (block, offset), values in uploads:
+            _call(calls, b"glBindBuffer", _SOURCE, block)
+            _call(calls, b"glBufferSubData", _SOURCE, offset, values.nbytes, values)
+        self._dispatch(calls, launches)
+        _call(calls, b"glMemoryBarrier", gl.GL_BUFFER_UPDATE_BARRIER_BIT)
+        if downloads:
+            _call(calls, b"glBindBuffer", _DESTINATION, self._readback_of(starts[-1]))
+        for ((block, offset), values), start in zip(downloads, starts, strict=False):
+            _call(calls, b"glBindBuffer", _SOURCE, block)
+            _call(calls, b"glCopyBufferSubData", _SOURCE, _DESTINATION, offset, start, values.nbytes)
+        if not downloads:
+            _call(calls, b"glFinish")
+        calls.add(egl.function(b"glGetError"), has_status=True)
+
+        def run() -> None:
+            with self._current():
+                if status := calls.run():
+                    raise self._failure(f"error {status:#x}")
+                if downloads:
+                    mapped = gl.glMapBufferRange(_DESTINATION, 0, starts[-1], gl.GL_MAP_READ_BIT)
+                    for (_, values), start in zip(downloads, starts, strict=False):
+                        ctypes.memmove(values.ctypes.data, mapped + start, values.nbytes)
+                    gl.glUnmapBuffer(_DESTINATION)
+
+        return run
+
+    def time_launches(self, launches: Sequence[Dispatch]) -> Array:
         with self._current():
-            for (block, offset), array in uploads:
-                gl.glBindBuffer(_STORAGE, block)
-                gl.glBufferSubData(_STORAGE, offset, array.nbytes, ctypes.c_void_p(array.ctypes.data))
-            stamps.append(self._mark(self._origin))
-            for launch in launches:
-                self._dispatch(launch)
-                stamps.append(self._mark(launch.query))
-            gl.glMemoryBarrier(gl.GL_BUFFER_UPDATE_BARRIER_BIT)
-            for (block, offset), array in downloads:
-                gl.glBindBuffer(_STORAGE, block)
-                mapped = gl.glMapBufferRange(_STORAGE, offset, array.nbytes, gl.GL_MAP_READ_BIT)
-                ctypes.memmove(array.ctypes.data, mapped, array.nbytes)
-                gl.glUnmapBuffer(_STORAGE)
-            ms = np.diff(stamps) / 1e6
-            if self._clock and self.tick and launches:
-                ticks = [self._clock.read(query) for query in (self._origin, *(launch.query for launch in launches))]
-                ms[1:] = np.maximum(np.diff(ticks), 0) * (self.tick / 1e6)
-        return ms
+            if (clock := self._clock) is not None and self.tick:
+                clock.note_in(calls := CallList(), self._origin)
+                for launch in launches:
+                    self._dispatch(calls, [launch])
+                    clock.note_in(calls, launch.query)
+                calls.run()
+                stamps = [clock.read(query) for query in (self._origin, *(launch.query for launch in launches))]
+            else:
+                stamps = [_wait()]
+                for launch in launches:
+                    self._dispatch(calls := CallList(), [launch])
+                    calls.run()
+                    stamps.append(_wait())
+        return np.asarray(np.maximum(np.diff(stamps), 0) * ((self.tick or 1) / 1e6))
 
     def measure_tick(self) -> float:
         with self._current():
@@ -125,7 +162,8 @@ class GlesDriver:
                 return 0.0
 
             def stamp() -> int:
-                clock.note(self._origin)
+                clock.note_in(calls := CallList(), self._origin)
+                calls.run()
                 return clock.read(self._origin)
 
             return tick_of(stamp)
@@ -133,26 +171,28 @@ class GlesDriver:
     def close(self) -> None:
         self._context.close()
 
-    def _dispatch(self, launch: Dispatch) -> None:
-        gl.glUseProgram(launch.program)
-        for slot, name in launch.blocks.items():
-            gl.glBindBufferBase(_STORAGE, slot, name)
-        for first in range(0, launch.group_count, self._max_group_count):
-            launch.uniform[0] = first
-            gl.glUniform1iv(0, len(launch.uniform), launch.uniform)
-            gl.glDispatchCompute(min(launch.group_count - first, self._max_group_count), 1, 1)
-        gl.glMemoryBarrier(gl.GL_SHADER_STORAGE_BARRIER_BIT)
+    def _dispatch(self, calls: CallList, launches: Sequence[Dispatch]) -> None:
+        bound: dict[int, int] = {}
+        for launch in launches:
+            _call(calls, b"glUseProgram", launch.program)
+            for slot, block in launch.blocks.items() - bound.items():
+                _call(calls, b"glBindBufferBase", _STORAGE, slot, block)
+            bound |= launch.blocks
+            for first in range(0, launch.group_count, self._max_group_count):
+                uniform = np.array([first, 0, *launch.offsets], np.int32)
+                _call(calls, b"glUniform1iv", 0, len(uniform), uniform)
+                _call(calls, b"glDispatchCompute", min(launch.group_count - first, self._max_group_count), 1, 1)
+            _call(calls, b"glMemoryBarrier", gl.GL_SHADER_STORAGE_BARRIER_BIT)
 
-    def _mark(self, query: int) -> int:
-        """Has the device note the time, or else waits for it. Returns the wall clock."""
-        if self._clock and self.tick:
-            self._clock.note(query)
-        else:
-            fence = gl.glFenceSync(gl.GL_SYNC_GPU_COMMANDS_COMPLETE, 0)
-            while gl.glClientWaitSync(fence, gl.GL_SYNC_FLUSH_COMMANDS_BIT, 10**9) == gl.GL_TIMEOUT_EXPIRED:
-                pass
-            gl.glDeleteSync(fence)
-        return time.perf_counter_ns()
+    def _readback_of(self, size: int) -> int:
+        """It grows under the same name, so the frames that are recorded stay valid."""
+        if size > self._readback_size:
+            with self._current():
+                self._readback, self._readback_size = _buffer(size, gl.GL_STREAM_READ, self._readback), size
+        return self._readback
+
+    def _failure(self, cause: str) -> TargetError:
+        return TargetError(f"the OpenGL ES driver of {self.device.name} failed: {cause}")
 
     def _query(self) -> int:
         return int(np.ravel(gl.glGenQueries(1))[0])
@@ -175,7 +215,24 @@ class GlesDriver:
             with self._context.current():
                 yield
         except Error as error:
-            raise TargetError(f"the OpenGL ES driver of {self.device.name} failed: {_said(error)}") from error
+            raise self._failure(_said(error)) from error
+
+
+def _call(calls: CallList, name: bytes, *arguments: int | Array) -> None:
+    calls.add(egl.function(name), *arguments)
+
+
+def _buffer(size: int, usage: int, name: int = 0) -> int:
+    name = name or int(gl.glGenBuffers(1))
+    gl.glBindBuffer(_STORAGE, name)
+    gl.glBufferData(_STORAGE, size, None, usage)
+    return name
+
+
+def _wait() -> int:
+    """Returns the wall clock."""
+    gl.glFinish()
+    return time.perf_counter_ns()
 
 
 def _text(name: int) -> str:

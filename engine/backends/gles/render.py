@@ -93,6 +93,8 @@ class _GlslRenderer(Renderer):
     def load(self, kind: Type, memory: Memory, index: Value, offset: int) -> str:
         if whole := self._whole(kind, memory, index, offset):
             return whole
+        if pair := self._halves(kind, memory, index, offset):
+            return f"ivec4({pair}.xxyy >> uvec4(0, 16, 0, 16)) & 0xFFFF"
         parts = []
         for lane in range(kind.lanes):
             word, shift = self._word(memory, index, offset + lane)
@@ -104,6 +106,8 @@ class _GlslRenderer(Renderer):
     def store(self, value: Value, memory: Memory, index: Value, offset: int) -> str:
         if whole := self._whole(value.type, memory, index, offset):
             return f"{whole} = {self.name(value)};"
+        if pair := self._halves(value.type, memory, index, offset):
+            return f"{pair} = uvec2({self.name(value)}.xz) | uvec2({self.name(value)}.yw) << 16;"
         lines, mask = [], f"{2 ** _bits(value.type) - 1}u"
         for lane in range(value.type.lanes):
             word, shift = self._word(memory, index, offset + lane)
@@ -141,6 +145,10 @@ class _GlslRenderer(Renderer):
             return " | ".join(fields)
         if op == "bitcast":
             return f"{'floatBitsToInt' if is_float(source) else 'intBitsToFloat'}({x})"
+        if op in ("widen", "narrow"):
+            lanes = [x] if kind.lanes == 1 else [self.swizzle(operands[0], [lane]) for lane in range(kind.lanes)]
+            form = "unpackHalf2x16(uint({})).x" if op == "widen" else "packHalf2x16(vec2({}, 0.0))"
+            return self.construct(kind, [form.format(lane) for lane in lanes])
         if op == "convert":
             x, bits = self.construct(kind, [x]), _bits(kind)
             if bits == 32:
@@ -162,6 +170,12 @@ class _GlslRenderer(Renderer):
         if aligned and kind == Type("float32", 4):
             return f"{self._block(memory, 'vec4')}[(u[{2 + memory.place}] + {place}) >> 2]"
         return None
+
+    def _halves(self, kind: Type, memory: Memory, index: Value, offset: int) -> str | None:
+        """Four aligned 16-bit elements as two whole words, which need no atomics."""
+        if kind != Type("uint16", 4) or self.factor(index, offset) % 4:
+            return None
+        return f"{self._block(memory, 'uvec2')}[(u[{2 + memory.place}] >> 1) + (({self.name(index)} + {offset}) >> 2)]"
 
     def _word(self, memory: Memory, index: Value, offset: int) -> tuple[str, str | None]:
         """The word that holds an element, and the first of its bits if it has only some."""

@@ -1,5 +1,6 @@
 """The OpenCL devices that are there, and what each is as a machine."""
 
+from platform import machine as processor_type
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -36,7 +37,8 @@ def find() -> list[Found]:
     ranked: list[tuple[tuple[int, ...], str, str, str | None, Any]] = []
     if intel_problem:
         ranked.append(((9,), "Intel's runtime", "CPU", intel_problem, None))
-    for platform in platforms:
+    # Two ICD files may name one driver, and the loader then lists its platform twice.
+    for platform in (platform for i, platform in enumerate(platforms) if platform not in platforms[:i]):
         name = "OpenCL"
         try:
             name = platform.name
@@ -82,15 +84,24 @@ def identity(handle: Any) -> str:
     return f"{handle.name.strip()} | {handle.version.strip()} | {handle.driver_version.strip()}"
 
 
+def nvidia_generation(handle: Any) -> int:
+    """The major compute capability under NVIDIA's own driver, which takes inline PTX; else 0."""
+    return int(handle.compute_capability_major_nv) if "cl_nv_device_attribute_query" in handle.extensions else 0
+
+
 def machine(handle: Any, threads: int | None) -> Machine:
-    forced = forced_schedules()
+    """With every optional path that the device offers. The self-check switches off those that fail."""
+    forced, extensions, nvidia = forced_schedules(), handle.extensions.split(), nvidia_generation(handle)
+    # Only x86's cycle counter can be read without privileges.
+    clock = nvidia > 0 or (_has_vectors(handle) and processor_type().lower() in ("x86_64", "amd64"))
     if forced or not _has_vectors(handle):
-        largest = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
-        half = "cl_khr_fp16" in handle.extensions.split()
+        local = forced in ("gpu-local", "gpu-matrix") or handle.local_mem_type == cl.device_local_mem_type.LOCAL
         return Gpu(
-            4, 64, handle.max_compute_units, fast_type="float16" if half else None, max_group_size=largest,
-            local_bytes=handle.local_mem_size,
-            fast_local=forced == "gpu-local" or handle.local_mem_type == cl.device_local_mem_type.LOCAL,
+            4, 64, handle.max_compute_units, fast_type="float16", kernel_clock=clock,
+            max_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+            local_bytes=handle.local_mem_size, fast_local=local, half_arithmetic="cl_khr_fp16" in extensions,
+            subgroups=not {"cl_khr_subgroups", "cl_intel_subgroups"}.isdisjoint(extensions),
+            matrix_units=nvidia >= 8 or forced == "gpu-matrix",
         )  # fmt: skip
     cores, lanes = usable_cores(), min(handle.native_vector_width_float, 16)
     arm = any(word in handle.version for word in ("aarch64", "arm64"))
@@ -98,4 +109,4 @@ def machine(handle: Any, threads: int | None) -> Machine:
     workers = threads or min(handle.max_compute_units, cores.threads)
     # A driver's compiler reorders a tile's loads, and would spill one that took every register.
     registers = 28 if arm or lanes == 16 else 16
-    return Machine(lanes, registers, workers, by_element=arm, **caches)  # type: ignore[arg-type]
+    return Machine(lanes, registers, workers, by_element=arm, kernel_clock=clock, **caches)  # type: ignore[arg-type]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from engine.backends.opencl import workers
+from engine.backends.opencl import hardware, intrinsics, workers
 from engine.backends.opencl.render import PRELUDE, render
 from engine.cache import Cache
 from engine.kernels.common.kernel import Kernel
@@ -34,7 +34,8 @@ def build_all(
     built = _cached(context, identity, kernels, store)
     missing = [name for name in kernels if name not in built]
     for first in range(0, len(missing), _BUNDLE):
-        sources = [PRELUDE] if kernels[missing[0]].machine.gpu else [PRELUDE, workers.HELPERS]
+        machine = kernels[missing[0]].machine
+        sources = [PRELUDE, intrinsics.source(machine), "" if machine.gpu else workers.HELPERS]
         scratch = {}
         for done, name in enumerate(missing[first : first + _BUNDLE], first):
             progress("Compiling", done, len(missing))
@@ -68,7 +69,9 @@ def _cached(context: Any, identity: str, kernels: Mapping[str, Kernel], store: C
 
 def _build(context: Any, *content: Any) -> Any:
     (device,) = context.devices
-    options = ["-w"]
+    options = ["-w", "-DNVIDIA"] if hardware.nvidia_generation(device) else ["-w"]
+    if "cl_khr_subgroups" in device.extensions.split():  # OpenCL C 1.2, the default, does not declare them.
+        options.append("-cl-std=CL3.0" if device.version.startswith("OpenCL 3") else "-cl-std=CL2.0")
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     # pyopencl turns each remark of a compiler into a warning.

@@ -1,14 +1,18 @@
-"""The OpenCL driver: buffers, launches and their events."""
+"""The OpenCL driver: buffers, a frame's commands, and the events of a timed frame."""
 
+import ctypes
+import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
+from engine.backends import memory
+from engine.backends.compute.calls import CallList
 from engine.backends.compute.driver import Place, Transfer, WorkGroupTooLargeError, choose_device, tick_of
 from engine.backends.opencl import hardware, programs
 from engine.backends.opencl.workers import SLOT_BYTES
@@ -22,7 +26,7 @@ from engine.options import Options, Progress
 from engine.tensor import Array
 from engine.weights import digest
 
-_QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
+_START, _END = cl.profiling_info.START, cl.profiling_info.END
 _stamp: Any = cl.Event.get_profiling_info
 
 
@@ -39,11 +43,20 @@ def _context(handle: Any) -> Any:
     return cl.Context([handle])
 
 
+@cache
+def _function(name: str) -> int:
+    """Its address in the ICD loader that pyopencl uses. Only Windows does not search a library's dependencies."""
+    library = ctypes.CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__)
+    return int(ctypes.cast(library[name], ctypes.c_void_p).value or 0)
+
+
 class OpenClDriver:
+    knows_units = True
+
     def __init__(self, options: Options) -> None:
         found = hardware.find()
         self.device = choose_device([entry.device for entry in found], options.device)
-        self.tick = 1.0
+        self.tick = self.kernel_tick = 1.0
         with self._guard():
             handle = self._handle = found[self.device.index].handle
             self.identity = hardware.identity(handle)
@@ -51,11 +64,39 @@ class OpenClDriver:
             # Offsets and a GPU's indices have 32 bits.
             self.largest_block = min(handle.max_mem_alloc_size, 2**31 - 1)
             self._context = _context(handle)
-            self._queue = cl.CommandQueue(self._context, handle, cl.command_queue_properties.PROFILING_ENABLE)
+            self._queue = cl.CommandQueue(self._context, handle)
+            self._unified = bool(handle.host_unified_memory)
 
-    def allocate(self, size: int) -> Any:
+    @cached_property
+    def _profiling_queue(self) -> Any:
+        """Profiling slows every launch on a queue, with or without an event."""
+        return cl.CommandQueue(self._context, self._handle, cl.command_queue_properties.PROFILING_ENABLE)
+
+    def allocate(self, size: int, *, exchanged: bool = False) -> Any:
         with self._guard():
+            if exchanged and self._unified:
+                # Whole pages, which drivers require before they share memory.
+                return cl.Buffer(
+                    self._context, cl.mem_flags.USE_HOST_PTR, hostbuf=memory.allocate(round_up(size, 4096))
+                )
             return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+
+    def staging(self, place: Place, size: int) -> Array:
+        """OpenCL allows a transfer between a buffer and its own host memory, and a driver then copies nothing."""
+        if place.block.hostbuf is not None:
+            return np.asarray(place.block.hostbuf[place.offset : place.offset + size])
+        with self._guard():
+            pinned = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, size)
+            both: Any = cl.map_flags.READ | cl.map_flags.WRITE
+            return np.asarray(cl.enqueue_map_buffer(self._queue, pinned, both, 0, (size,), np.dtype(np.uint8))[0])
+
+    def write(self, place: Place, values: Array) -> None:
+        with self._guard():
+            cl.enqueue_copy(self._queue, place.block, values, dst_offset=place.offset)
+
+    def read(self, place: Place, values: Array) -> None:
+        with self._guard():
+            cl.enqueue_copy(self._queue, values, place.block, src_offset=place.offset)
 
     def load(self, kernels: Sequence[Kernel], store: Cache, progress: Progress) -> list[Launch]:
         names = [f"k{digest(kernel.identity)}" for kernel in kernels]
@@ -69,11 +110,12 @@ class OpenClDriver:
                 function = cl.Kernel(built[name].program, name)
                 if isinstance(kernel, WorkGroupKernel):
                     most = function.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)
-                    if kernel.group_size > most:
+                    # NVIDIA's compiler fits the registers to the required size, and its driver still says 256.
+                    if kernel.group_size > most and not hardware.nvidia_generation(self._handle):
                         too_large[kernel.identity] = most
                     launches.append(Launch(function, (kernel.tasks,), (kernel.group_size,), None))
                 else:
-                    _point(function, len(kernel.arguments), Place(scratch, stride))
+                    _point(function, len(kernel.arguments) + self.machine.kernel_clock, Place(scratch, stride))
                     launches.append(Launch(function, (min(kernel.tasks, self.machine.workers),), (1,), scratch))
         if too_large:
             raise WorkGroupTooLargeError(too_large)
@@ -84,42 +126,53 @@ class OpenClDriver:
             for number, place in enumerate(places):
                 _point(launch.function, number, place)
 
-    def run(self, uploads: Sequence[Transfer], launches: Sequence[Launch], downloads: Sequence[Transfer]) -> Array:
-        queue, enqueue, stamps = self._queue, cl.enqueue_nd_range_kernel, [time.perf_counter_ns()]
+    def record(
+        self, uploads: Sequence[Transfer], launches: Sequence[Launch], downloads: Sequence[Transfer]
+    ) -> Callable[[], None]:
+        calls, queue = CallList(), self._queue.int_ptr
+
+        def copy(name: str, transfers: Sequence[Transfer]) -> None:
+            for (block, offset), values in transfers:
+                calls.add(_function(name), queue, block.int_ptr, 0, offset, values.nbytes, values, has_status=True)
+
+        copy("clEnqueueWriteBuffer", uploads)
+        for launch in launches:
+            sizes = np.array(launch.items, np.uintp), np.array(launch.group_size, np.uintp)
+            calls.add(
+                _function("clEnqueueNDRangeKernel"), queue, launch.function.int_ptr, 1, 0, *sizes, has_status=True
+            )
+        copy("clEnqueueReadBuffer", downloads)
+        calls.add(_function("clFinish"), queue, has_status=True)
+
+        def run() -> None:
+            if status := calls.run():
+                with self._guard():
+                    self._queue.finish()  # What was queued may still be using the host's memory.
+                raise self._failure(f"error {status}")
+
+        return run
+
+    def time_launches(self, launches: Sequence[Launch]) -> Array:
         with self._guard():
+            queue, events, stamps = self._profiling_queue, [], [time.perf_counter_ns()]
             try:
-                # An event keeps its array alive, and waits for the copy when it is dropped.
-                sent = [cl.enqueue_copy(queue, b, x, dst_offset=at, is_blocking=False) for (b, at), x in uploads]
-                if self.tick:
-                    events = [
-                        enqueue(queue, function, items, group_size) for function, items, group_size, _ in launches
-                    ]
-                else:
-                    stamps.append(self._wait())
-                    for function, items, group_size, _ in launches:
-                        enqueue(queue, function, items, group_size)
-                        stamps.append(self._wait())
-                sent += [cl.enqueue_copy(queue, x, b, src_offset=at, is_blocking=False) for (b, at), x in downloads]
+                for function, items, group_size, _ in launches:
+                    events.append(cl.enqueue_nd_range_kernel(queue, function, items, group_size))
+                    if not self.tick:
+                        queue.finish()
+                        stamps.append(time.perf_counter_ns())
             finally:
                 queue.finish()
-            if not self.tick:
-                return np.diff(stamps) / 1e6
-            if not events:
-                return np.zeros(1)
-            # A kernel's time runs from the end of the one before, so that what a launch costs is in some row.
-            stamps = [
-                _stamp((sent if uploads else events)[0], _QUEUED),
-                _stamp(events[0], _START),
-            ]
-            stamps += [_stamp(event, _END) for event in events]
-        ticks: Array = np.array(stamps)
-        return np.asarray(np.maximum(ticks[1:] - ticks[:-1], 0) * (self.tick / 1e6))
+            if self.tick and events:
+                # A kernel's time runs from the end of the one before, so that what a launch costs is in some row.
+                stamps = [_stamp(events[0], _START), *(_stamp(event, _END) for event in events)]
+        return np.asarray(np.maximum(np.diff(stamps), 0) * ((self.tick or 1) / 1e6))
 
     def measure_tick(self) -> float:
         block, word = self.allocate(4), np.zeros(1, np.int32)
 
         def stamp() -> int:
-            (event := cl.enqueue_copy(self._queue, block, word)).wait()
+            (event := cl.enqueue_copy(self._profiling_queue, block, word)).wait()
             return int(_stamp(event, _END))
 
         with self._guard():
@@ -130,21 +183,20 @@ class OpenClDriver:
 
     def _scratch(self, stride: int) -> Any:
         require_room("scratch buffers", stride * self.machine.workers)
-        block, slots = self.allocate(stride * self.machine.workers), range(self.machine.workers)
-        self.run([(Place(block, slot * stride), np.zeros(SLOT_BYTES, np.uint8)) for slot in slots], (), ())
+        block = self.allocate(stride * self.machine.workers)
+        for slot in range(self.machine.workers):
+            self.write(Place(block, slot * stride), np.zeros(SLOT_BYTES, np.uint8))
         return block
 
-    def _wait(self) -> int:
-        self._queue.finish()
-        return time.perf_counter_ns()
+    def _failure(self, cause: str) -> TargetError:
+        return TargetError(f"the OpenCL driver of {self.device.name} failed: {cause}")
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
         try:
             yield
         except cl.Error as error:
-            said = str(error).strip()[:2000]
-            raise TargetError(f"the OpenCL driver of {self.device.name} failed: {said}") from error
+            raise self._failure(str(error).strip()[:2000]) from error
 
 
 def _point(function: Any, number: int, place: Place) -> None:

@@ -16,14 +16,21 @@ _SCALARS = {
     "int16": "short", "uint16": "ushort", "int8": "char", "uint8": "uchar",
 }  # fmt: skip
 _FUNCTIONS = {"abs": "fabs", "rint": "rint"}
-_IDS = {"group_id": "get_group_id(0)", "local_id": "get_local_id(0)"}
+_IDS = {
+    "group_id": "get_group_id(0)", "local_id": "get_local_id(0)", "subgroup_id": "get_sub_group_id()",
+    "subgroup_lane": "get_sub_group_local_id()", "subgroups": "get_num_sub_groups()",
+}  # fmt: skip
 _WORK_GROUP_KERNEL = """
 __kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void {name}({parameters}) {{
 int task = get_global_id(0);
 {pointers}
+{begin}
 {body}
+{end}
 }}
 """
+# The second stamp is the next kernel's first, which replaces it. So it counts only in a frame's last kernel.
+_STAMP = "((__global ulong*)(stamps + stamp))[{}] = read_clock();"
 
 # A packed struct makes an unaligned load one instruction on a CPU. `vloadn` is a library call there.
 PRELUDE = """
@@ -47,7 +54,8 @@ PRELUDE = """
 def render(kernel: Kernel, k: Builder, name: str) -> str:
     """A kernel function that takes a buffer and an offset in bytes for each argument.
 
-    On a CPU each work-item is a worker, and a last buffer holds the workers' scratch.
+    One more pair follows for the time stamps, if it reads the clock. On a CPU each work-item is a worker, and a last
+    buffer holds the workers' scratch.
     """
     return _OpenClRenderer(k, isinstance(kernel, WorkGroupKernel)).function(kernel, name)
 
@@ -62,24 +70,31 @@ class _OpenClRenderer(Renderer):
         spaces = [f"__global{'' if i in written else ' const'}" for i in range(len(self.k.arguments))]
         parameters = [f"{space} uchar* restrict b{i}, uint o{i}" for i, space in enumerate(spaces)]
         lines = [
-            f"__local {_SCALARS[memory.element]} {_array(memory)}[{count}] __attribute__((aligned(16)));"
+            f"__local {_SCALARS[memory.element]} {_array(memory)}[{count}] __attribute__((aligned(32)));"
             for memory, count in self.local_arrays().items()
         ]
+        if isinstance(kernel, WorkGroupKernel) and any(i.op == "matrix_multiply_add" for i in self.k.code):
+            lines.append(f"MATRIX_EXCHANGE({kernel.group_size})")
         for memory in self.memories():
             if memory.space != "local":
                 own, place = memory.space == "scratch", memory.place
                 pointer = f"{'__global' if own else spaces[place]} {_SCALARS[memory.element]}*"
                 start = f"own + {place}" if own else f"b{place} + o{place}"
                 lines.append(f"{pointer} {_array(memory)} = ({pointer})({start});")
-        listed, pointers, body = ", ".join(parameters), "\n".join(lines), "\n".join(self.body())
+        arguments = [f"b{i}, o{i}" for i in range(len(spaces))]
+        begin = end = ""
+        if kernel.machine.kernel_clock:
+            parameters.append("__global uchar* restrict stamps, uint stamp")
+            arguments.append("stamps, stamp")
+            begin, end = _STAMP.format(0), _STAMP.format(1)
+        parts = {"parameters": ", ".join(parameters), "pointers": "\n".join(lines), "body": "\n".join(self.body())}
         if isinstance(kernel, WorkGroupKernel):
-            return _WORK_GROUP_KERNEL.format(
-                group_size=kernel.group_size, name=name, parameters=listed, pointers=pointers, body=body
-            )
-        slots, arguments = kernel.machine.workers, ", ".join(f"b{i}, o{i}" for i in range(len(spaces)))
+            begin, end = (f"if (task == 0) {stamp}" if stamp else "" for stamp in (begin, end))
+            return _WORK_GROUP_KERNEL.format(group_size=kernel.group_size, name=name, begin=begin, end=end, **parts)
+        slots = kernel.machine.workers
         return workers.KERNEL.format(
-            name=name, parameters=listed, arguments=arguments, pointers=pointers, body=body, tasks=kernel.tasks,
-            slots=slots, items=min(kernel.tasks, slots), skipped=workers.SLOT_BYTES,
+            name=name, arguments=", ".join(arguments), tasks=kernel.tasks, slots=slots, items=min(kernel.tasks, slots),
+            skipped=workers.SLOT_BYTES, begin=begin, end=end, **parts,
         )  # fmt: skip
 
     def type(self, kind: Type) -> str:
@@ -99,6 +114,9 @@ class _OpenClRenderer(Renderer):
         text = f"{abs(number).hex()}f" if math.isfinite(number) else not_finite
         text = f"(-{text})" if math.copysign(1, number) < 0 else text
         return text if element == "float32" else f"(half){text}"
+
+    def unroll(self, count: int) -> str:
+        return f"#pragma unroll {count}\n"
 
     def swizzle(self, value: Value, lanes: Sequence[int]) -> str:
         return f"({self.name(value)}).s{''.join(f'{lane:x}' for lane in lanes)}"
@@ -135,6 +153,12 @@ class _OpenClRenderer(Renderer):
                 return f"memo != {x}; memo = {x}"
             case "prefetch_l2":
                 return f"FETCH({self._address(extra[0], operands[0], extra[1])}, 2);"
+            case "widen" | "narrow":
+                return f"{op}{operands[0].type.lanes}({x})"
+            case "subgroup_reduce":
+                return f"sub_group_reduce_{extra}({x})"
+            case "matrix_multiply_add":
+                return f"{op}({', '.join(map(self.name, operands))}, exchange)"
             case "bitcast" if result is not None:
                 return f"as_{self.type(result.type)}({x})"
             case "convert" if result is not None:

@@ -9,7 +9,7 @@ SLOT_BYTES = 128
 """At the start of each slot's scratch. Between launches they are zero, except for the id of the last thread."""
 
 HELPERS = """
-typedef volatile __global struct { int taken, thread, claimed, left; } Slot;
+typedef volatile __global struct { int taken, thread, claimed, left, begun; } Slot;
 #define SLOT(i) ((Slot*)(scratch + (size_t)(i) * stride))
 
 static int take_slot(__global uchar* scratch, uint stride, int slots) {
@@ -31,23 +31,25 @@ static long claim(__global uchar* scratch, uint stride, int slots, int slot, int
     return -1;
 }
 
-static void leave(__global uchar* scratch, uint stride, int slots, int items) {
+static bool is_last_to_leave(__global uchar* scratch, uint stride, int slots, int items) {
     mem_fence(CLK_GLOBAL_MEM_FENCE);
-    if (atomic_inc(&SLOT(0)->left) == items - 1)
-        for (int i = 0; i < slots; i++) SLOT(i)->taken = SLOT(i)->claimed = SLOT(i)->left = 0;
+    if (atomic_inc(&SLOT(0)->left) < items - 1) return false;
+    for (int i = 0; i < slots; i++) SLOT(i)->taken = SLOT(i)->claimed = SLOT(i)->left = SLOT(i)->begun = 0;
+    return true;
 }
 """
 
 # The work is not inlined, so the driver's slow passes that build loops over work-items do not see it.
 KERNEL = """
 WORKER void w{name}({parameters}, __global uchar* scratch, uint stride) {{
+if (!atomic_xchg(&SLOT(0)->begun, 1)) {{ {begin} }}
 int slot = take_slot(scratch, stride, {slots}), turn = 0;
 __global uchar* own = scratch + (size_t)slot * stride + {skipped};
 {pointers}
 for (long memo = -1, task; (task = claim(scratch, stride, {slots}, slot, &turn, {tasks})) >= 0;) {{
 {body}
 }}
-leave(scratch, stride, {slots}, {items});
+if (is_last_to_leave(scratch, stride, {slots}, {items})) {{ {end} }}
 }}
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void {name}({parameters}, __global uchar* scratch, uint stride) {{

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from engine.compiler.schedules import cpu, gpu, keys
 from engine.compiler.schedules.candidates import Candidate, Select
+from engine.errors import GraphError
 from engine.ir.views import View
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Gpu, Machine
-from engine.kernels.common.problems import AttentionProblem, ConvProblem, WindowProblem
+from engine.kernels.common.problems import AttentionProblem, ChainProblem, ConvProblem, WindowProblem
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,15 @@ class Scheduler:
         return self._among(keys.window_key(problem), candidates)
 
     def attention(self, problem: AttentionProblem) -> list[Kernel]:
-        """For a CPU only."""
-        return self._among(keys.attention_key(problem), cpu.attention_candidates(self.machine, problem))
+        if isinstance(self.machine, Gpu):
+            candidates = gpu.attention_candidates(self.machine, problem)
+        else:
+            candidates = cpu.attention_candidates(self.machine, problem)
+        return self._among(keys.attention_key(problem), candidates)
+
+    def chain(self, problem: ChainProblem) -> list[Kernel]:
+        assert isinstance(self.machine, Gpu)
+        return self._among(keys.chain_key(problem), gpu.chain_candidates(self.machine, problem))
 
     def launch(self, kernel: Kernel) -> list[Kernel]:
         """For a kernel that every device shares. A CPU runs it as it is, and a GPU needs work-groups for it."""
@@ -42,4 +50,6 @@ class Scheduler:
 
     def _among(self, key: str, candidates: Iterable[Candidate]) -> list[Kernel]:
         ranked = sorted(candidates, key=lambda candidate: candidate.cycles)
+        if not ranked:
+            raise GraphError(f"no kernel fits this device's local memory for {key}: use --target cpu")
         return self.select(f"{keys.machine_key(self.machine)} {key}", ranked)

@@ -30,8 +30,7 @@ def code_paths(schedule: Schedule) -> frozenset[str]:
     paths = {str(schedule["algorithm"])}
     if schedule.get("precision", FLOAT32.name) != FLOAT32.name:
         paths.add("narrow")
-    if schedule.get("staged"):
-        paths.add("staged")
+    paths |= {name for name in ("staged", "matrix") if schedule.get(name)}
     if schedule.get("split_k", 1) != 1:
         paths.add("split")
     return frozenset(paths)
@@ -42,7 +41,8 @@ def covering() -> Select:
     taken: set[frozenset[str]] = set()
 
     def select(key: str, candidates: list[Candidate]) -> list[Kernel]:
-        fresh = [candidate for candidate in candidates if code_paths(candidate.schedule) not in taken]
+        fused = [candidate for candidate in candidates if candidate.schedule["algorithm"] != "unfused"]
+        fresh = [candidate for candidate in fused if code_paths(candidate.schedule) not in taken]
         chosen = max(fresh, key=lambda candidate: len(code_paths(candidate.schedule)), default=candidates[0])
         taken.add(code_paths(chosen.schedule))
         return chosen.make()

@@ -1,59 +1,127 @@
-"""The candidate schedules of a problem on a GPU: its tiles and work-groups."""
+"""The candidate schedules of a problem on a GPU: its tiles, its work-groups, and whether its parts share a launch."""
 
 import math
-from collections.abc import Iterator
-from functools import cache, lru_cache, partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import product
 
-from engine.compiler.schedules import gpu_costs as costs
+import numpy as np
+
+from engine.compiler.schedules import gpu_tiles, gpu_work
 from engine.compiler.schedules.candidates import Candidate, Schedule
-from engine.ir.sizes import ceil_div, even_parts
+from engine.compiler.schedules.gpu_costs import cycles
+from engine.compiler.schedules.gpu_tiles import fits, group_sizes, next_power_of_two
+from engine.compiler.schedules.gpu_work import Product, Work
+from engine.ir.builder import WARP
+from engine.ir.sizes import ceil_div, even_parts, round_up
 from engine.ir.views import View
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Gpu
-from engine.kernels.common.precision import Precision
-from engine.kernels.common.problems import ConvProblem, WindowProblem
-from engine.kernels.common.reductions import Linewise, Reduce
-from engine.kernels.gpu.convolution import Tile, Tiled
-from engine.kernels.gpu.depthwise import TiledWindow
-from engine.kernels.gpu.operand import OperandB
+from engine.kernels.common.problems import AttentionProblem, ChainProblem, ConvProblem, WindowProblem
+from engine.kernels.common.reductions import REDUCTIONS, Linewise, Reduce
+from engine.kernels.gpu.attention import MatrixAttention, TiledAttention
+from engine.kernels.gpu.chain import Chain
+from engine.kernels.gpu.convolution import Tiled
+from engine.kernels.gpu.depthwise import FusedWindow, TiledWindow
+from engine.kernels.gpu.gemm import Tile
+from engine.kernels.gpu.range_guard import Destination
 from engine.kernels.gpu.reductions import GroupReduce
-from engine.kernels.gpu.workgroups import LOCAL_PADDING, FlatLaunch
+from engine.kernels.gpu.workgroups import FlatLaunch
+from engine.tensor import Array
+from engine.weights import Weight
 
-_GROUP_SIZES = (64, 128, 32, 256)
-"""The likeliest first. Each is a multiple of any GPU's subgroup size, or half of the largest."""
-_RANK_PENALTY = 0.1
-"""The share by which each later group size is assumed to be slower."""
-_FLOAT16_STEPS = 8
-"""Steps along K after which a float16 accumulator is flushed."""
+_PATCHES = (2, 4), (4, 4), (4, 8), (8, 8), (4, 14), (8, 16), (14, 14), (16, 28)
+"""The most rows and columns of a fused window's outputs in one work-group."""
+_MOST_MATRIX_DEPTH = 128
+"""Of a head, whose queries stay in registers."""
 
 
 def convolution_candidates(machine: Gpu, problem: ConvProblem, target: View) -> Iterator[Candidate]:
-    assert not problem.prologue
-    b = cache(lambda: OperandB.of(machine, problem))
+    if machine.matrix_units and problem.precision.scaled:
+        problem = _with_wide_groups(problem)
 
     def make(tile: Tile) -> list[Kernel]:
-        return [Tiled(machine, problem.source, target, b(), problem.axis_h, problem.axis_w, problem.epilogue, tile)]
+        return [Tiled.of(machine, problem, target, tile)]
 
-    pixels, vectors = target.size // target.shape[1], ceil_div(problem.outputs, machine.lanes_for(problem.outputs))
-    taps, precision = problem.axis_h.kernel * problem.axis_w.kernel, problem.precision
-    for cycles, tile in _tiles(machine, precision, pixels, problem.groups, vectors, taps, problem.inputs):
-        yield Candidate(
-            cycles, {"algorithm": "tiled", "precision": precision.name, **tile._asdict()}, partial(make, tile)
-        )
+    for estimate, tile in gpu_tiles.ranked(machine, Product.of(machine, problem)):
+        yield Candidate(estimate, _parameters("tiled", problem, tile), partial(make, tile))
 
 
 def window_candidates(machine: Gpu, problem: WindowProblem) -> Iterator[Candidate]:
-    def make(pixels: int, size: int) -> list[Kernel]:
-        return [FlatLaunch(machine, TiledWindow.of(machine, problem, pixels), size)]
+    if isinstance(producer := problem.source, View):
+        yield from _plain_windows(machine, problem)
+        return
+    yield from _fused_windows(machine, problem, producer)
+    between = View.channels_last(producer.shape, machine.lanes)
+    between = between.in_half() if problem.target.half else between
+    apart = _in_turn(
+        convolution_candidates(machine, producer, between), _plain_windows(machine, replace(problem, source=between))
+    )
+    # With no partial means, the mean takes a launch of its own or a long read.
+    yield apart._replace(
+        cycles=apart.cycles + (cycles(machine, 1, WARP, Work(registers=1)) if problem.partial_means else 0)
+    )
 
-    width = problem.target.shape[3]
-    for pixels, (rank, size) in product({min(width, p) for p in (1, 2, 4, 7)}, enumerate(_group_sizes(machine))):
-        items = problem.target.size // width // 4 * ceil_div(width, pixels)
-        cycles = costs.elapsed(machine, items, costs.window_item(problem, pixels)) * (1 + _RANK_PENALTY * rank)
-        yield Candidate(
-            cycles, {"algorithm": "window", "pixels": pixels, "group_size": size}, partial(make, pixels, size)
-        )
+
+def chain_candidates(machine: Gpu, problem: ChainProblem) -> Iterator[Candidate]:
+    batch, channels, height, width = problem.source.shape
+    *whole, last = products = [Product.of(machine, layer) for layer, _ in problem.layers]
+
+    def make(tiles: Sequence[Tile]) -> list[Kernel]:
+        return [Chain.of(machine, problem, tiles)]
+
+    for size in group_sizes(machine, 256, 512, 128):
+        for columns in sorted({min(most, size, next_power_of_two(last.vectors)) for most in (2, 4, 8, 16, 32, 64)}):
+            widths = [*(next_power_of_two(p.vectors) for p in whole), columns]
+            tiles = [gpu_tiles.vector_tile(p, count, size) for p, count in zip(products, widths, strict=True)]
+            work = gpu_work.chain_mean(channels, height * width, size)
+            for p, tile in zip(products, tiles, strict=True):
+                work = work.then(gpu_work.gemm(p, tile, reads_a=False)).then(
+                    Work(barriers=1, local_bytes=16 * p.vectors)
+                )
+            if fits(machine, size, work) and max(widths) <= 4 * size:
+                estimate = cycles(machine, batch * ceil_div(last.vectors, columns), size, work)
+                schedule: Schedule = {"algorithm": "chain", "group_size": size, "columns": columns}
+                yield Candidate(estimate, schedule, partial(make, tiles))
+    first = problem.layers[0][0].source
+    mean = first if first.shape[0] == batch else first.permute((3, 1, 2, 0))
+    reduce = Reduce(machine, problem.source, mean, (), REDUCTIONS["average" if problem.averages else "sum"])
+    layers = (convolution_candidates(machine, layer, target) for layer, target in problem.layers)
+    yield _in_turn(launch_candidates(machine, reduce), *layers)
+
+
+def attention_candidates(machine: Gpu, problem: AttentionProblem) -> Iterator[Candidate]:
+    (batch, heads, queries, depth), (keys, outputs) = problem.query.shape, problem.value.shape[2:]
+    vectors, inputs = ceil_div(outputs, machine.lanes_for(outputs)), (problem.query, problem.key, problem.value)
+
+    def candidate(matrix: bool, size: int, rows: int, columns: int, work: Work) -> Iterator[Candidate]:
+        def make() -> list[Kernel]:
+            fields = *inputs, problem.bias, Destination.of(problem.target), problem.scale, size, rows, columns
+            return [(MatrixAttention if matrix else TiledAttention)(machine, *fields)]
+
+        if fits(machine, size, work):
+            groups = batch * heads * ceil_div(queries, rows) * ceil_div(vectors, columns)
+            schedule: Schedule = {
+                "algorithm": "attention", "matrix": matrix, "group_size": size, "rows": rows, "columns": columns,
+            }  # fmt: skip
+            yield Candidate(cycles(machine, groups, size, work), schedule, make)
+
+    # Float16 inputs have passed a range guard, which float32 ones would need here.
+    if (
+        machine.matrix_units
+        and all(x.half for x in inputs)
+        and depth % 4 == outputs % 4 == 0
+        and depth <= _MOST_MATRIX_DEPTH
+    ):
+        warps = {even_parts(ceil_div(keys, 16), most) for most in (1, 2, 4, 8, 16)}
+        for count, columns in product(sorted(warps), sorted({min(round_up(vectors, 8), most) for most in (8, 16)})):
+            work = gpu_work.matrix_attention(problem, count * WARP, columns)
+            yield from candidate(True, count * WARP, 16, columns, work)
+    for size, rows in product(group_sizes(machine, 256, 128, 64, 32), (4, 8, 16)):
+        for columns in sorted({min(next_power_of_two(vectors), size, most) for most in (16, 64)}):
+            if rows < 2 * max(queries, 4):
+                yield from candidate(False, size, rows, columns, gpu_work.tiled_attention(problem, size, rows, columns))
 
 
 def launch_candidates(machine: Gpu, kernel: Kernel) -> Iterator[Candidate]:
@@ -66,55 +134,89 @@ def launch_candidates(machine: Gpu, kernel: Kernel) -> Iterator[Candidate]:
         assert isinstance(kernel, Reduce | Linewise)
         return [GroupReduce(machine, kernel, lines, parts)]
 
-    length, line_counts = 1, [1]
+    length, line_counts, lanes, passes = 1, [1], 4, 3 if isinstance(kernel, Linewise) else 1
     if isinstance(kernel, Reduce | Linewise):
-        length = math.prod(kernel.source.shape[axis] for axis in kernel.axes)
+        length, lanes = math.prod(kernel.source.shape[axis] for axis in kernel.axes), kernel.grid.lanes
         # For coalesced loads, a group takes several lines unless a line is contiguous.
         if all(kernel.source.strides[axis] != 1 for axis in kernel.axes):
-            line_counts = sorted({min(count, _next_power_of_two(kernel.tasks)) for count in (4, 16)})
-    for rank, size in enumerate(_group_sizes(machine)):
-        cycles = costs.elapsed(machine, kernel.tasks, costs.line_item(length, 1)) * (1 + _RANK_PENALTY * rank)
-        yield Candidate(cycles, {"algorithm": "flat", "group_size": size}, partial(flat, size))
+            line_counts = sorted({min(count, next_power_of_two(kernel.tasks)) for count in (2, 4, 16)})
+    for size in group_sizes(machine, 128, 256, 64, 32, 512):
+        work = gpu_work.line(length, 1, size, lanes, passes)
+        estimate = cycles(machine, ceil_div(kernel.tasks, size), size, work._replace(lines=work.lines * min(length, 8)))
+        yield Candidate(estimate, {"algorithm": "flat", "group_size": size}, partial(flat, size))
         for lines in line_counts:
-            # A kernel reduces at most three vectors for each work-item.
-            if 1 < (parts := size // lines) <= length and 3 * 16 * size + LOCAL_PADDING <= machine.local_bytes:
-                cycles = costs.elapsed(machine, kernel.tasks * parts, costs.line_item(length, parts))
+            if 1 < (parts := size // lines) <= length and fits(
+                machine, size, work := gpu_work.line(length, parts, lines, lanes, passes)
+            ):
                 schedule: Schedule = {"algorithm": "group reduce", "lines": lines, "split_k": parts}
-                yield Candidate(cycles, schedule, partial(split, lines, parts))
+                estimate = cycles(machine, ceil_div(kernel.tasks, lines), size, work)
+                yield Candidate(estimate, schedule, partial(split, lines, parts))
 
 
-@lru_cache(maxsize=1024)
-def _tiles(
-    machine: Gpu, precision: Precision, pixels: int, groups: int, group_vectors: int, taps: int, inputs: int
-) -> list[tuple[float, Tile]]:
-    """Each convolution group has `inputs` channels, and `group_vectors` vectors of outputs."""
-    all_vectors, all_steps, found = groups * group_vectors, ceil_div(inputs, 4), {}
-    shapes = (1, 1), (2, 1), (4, 1), (8, 1), (4, 2), (8, 2)
-    for (rows, vectors), size, widest, split_k in product(shapes, _group_sizes(machine)[:3], (4, 16), (1, 4, 16)):
-        group_n = min(widest, size, _next_power_of_two(ceil_div(all_vectors, vectors)))
-        # Staged inputs, and an item's two vectors, must belong to one convolution group.
-        one_group = groups == 1 or group_vectors % (group_n * vectors) == 0
-        if split_k > min(all_steps, size // group_n) or rows > pixels or (vectors > 1 and not one_group):
-            continue
-        group_m = min(size // (group_n * split_k), _next_power_of_two(ceil_div(pixels, rows)))
-        steps = ceil_div(all_steps, split_k)
-        tiles = [
-            Tile(rows, vectors, group_m, group_n, split_k, even_parts(steps, _FLOAT16_STEPS if precision.scaled else 1))
-        ]
-        if machine.fast_local and one_group and inputs >= 8:
-            tiles.append(tiles[0]._replace(steps=even_parts(steps, max(1, 4 // split_k)), staged=True))
-        for tile in tiles:
-            if tile.local_bytes <= machine.local_bytes or (split_k == 1 and not tile.staged):
-                group_count = ceil_div(pixels, group_m * rows) * ceil_div(all_vectors, group_n * vectors)
-                items = group_count * max(tile.group_size, 32)
-                found[tile] = costs.elapsed(machine, items, costs.tiled_item(tile, taps, steps))
-    return [(cycles, tile) for tile, cycles in found.items()]
+def _plain_windows(machine: Gpu, problem: WindowProblem) -> Iterator[Candidate]:
+    def make(pixels: int, size: int) -> list[Kernel]:
+        return [FlatLaunch(machine, TiledWindow.of(machine, problem, pixels), size)]
+
+    batch, channels, height, width = problem.target.shape
+    for pixels, size in product(sorted({min(width, p) for p in (1, 2, 4, 7)}), group_sizes(machine, 128, 256, 64)):
+        items, work = batch * ceil_div(channels, 4) * height * ceil_div(width, pixels), gpu_work.window(problem, pixels)
+        moved = 16 * size * (pixels + problem.axis_h.kernel * pixels * problem.axis_w.stride)
+        estimate = cycles(machine, ceil_div(items, size), size, work._replace(bytes=moved))
+        yield Candidate(
+            estimate, {"algorithm": "window", "pixels": pixels, "group_size": size}, partial(make, pixels, size)
+        )
 
 
-def _group_sizes(machine: Gpu) -> list[int]:
-    largest = 1 << machine.max_group_size.bit_length() - 1
-    return list(dict.fromkeys(min(size, largest) for size in _GROUP_SIZES))
+def _fused_windows(machine: Gpu, problem: WindowProblem, producer: ConvProblem) -> Iterator[Candidate]:
+    def make(tile: Tile, patch: tuple[int, int], pixels: int) -> list[Kernel]:
+        return [FusedWindow.of(machine, problem, tile, patch, pixels)]
+
+    p, (batch, _, height, width) = Product.of(machine, producer), problem.target.shape
+    for rows, columns in dict.fromkeys((even_parts(height, y), even_parts(width, x)) for y, x in _PATCHES):
+        area = min(problem.axis_h.input_extent(rows), producer.shape[2])
+        area *= min(problem.axis_w.input_extent(columns), producer.shape[3])
+        patches = batch * ceil_div(height, rows) * ceil_div(width, columns)
+        for tile in gpu_tiles.patch_tiles(machine, p, area, patches):
+            if (size := tile.group_size) > machine.max_group_size:
+                continue
+            workers = size // tile.columns
+            # The fewest pixels with which every work-item has one tile at most.
+            pixels = min(next((n for n in (1, 2) if rows * ceil_div(columns, n) <= workers), 4), columns)
+            work = gpu_work.gemm(p, tile).then(Work(barriers=1, local_bytes=16 * area * tile.columns))
+            work = work.then(
+                gpu_work.window(problem, pixels, ceil_div(rows * ceil_div(columns, pixels), workers), local=True)
+            )
+            if problem.partial_means:
+                work = work.then(gpu_work.reduction(max(workers, 2), tile.columns, size))
+            if fits(machine, size, work):
+                estimate = cycles(machine, patches * ceil_div(p.vectors, tile.columns), size, work)
+                schedule = {**_parameters("fused window", producer, tile), "patch_h": rows, "patch_w": columns}
+                yield Candidate(estimate, schedule, partial(make, tile, (rows, columns), pixels))
 
 
-def _next_power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()
+def _parameters(algorithm: str, problem: ConvProblem, tile: Tile) -> Schedule:
+    return {"algorithm": algorithm, "precision": problem.precision.name, **tile._asdict()}
+
+
+def _in_turn(*parts: Iterable[Candidate]) -> Candidate:
+    """A launch for each part, with its best estimate."""
+    best = [min(candidates, key=lambda candidate: candidate.cycles) for candidates in parts]
+    total = sum(candidate.cycles for candidate in best)
+    return Candidate(total, {"algorithm": "unfused"}, lambda: [kernel for part in best for kernel in part.make()])
+
+
+def _with_wide_groups(problem: ConvProblem) -> ConvProblem:
+    """Narrow convolution groups are joined, with zeros between them, until they fill a warp's 16 channels."""
+    joined = 16 // problem.outputs
+    if joined < 2 or 16 % problem.outputs or problem.groups % joined:
+        return problem
+    channels, inputs, *taps = problem.constant_weight.shape
+
+    def block_diagonal(weight: Array) -> Array:
+        wide = np.zeros((channels, joined, inputs, *taps), np.float32)
+        wide[np.arange(channels), np.arange(channels) // problem.outputs % joined] = weight
+        return wide.reshape(channels, joined * inputs, *taps)
+
+    shape = channels, joined * inputs, *taps
+    weight = Weight.derive(("block diagonal", problem.groups), shape, block_diagonal, problem.constant_weight)
+    return replace(problem, weight=weight, groups=problem.groups // joined)

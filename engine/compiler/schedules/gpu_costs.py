@@ -1,39 +1,68 @@
-"""The GPU's cost model. It has to make a fair first choice, and rank the best among the few that are tuned."""
+"""The GPU's cost model: the cycles of a launch, from its work and the device's count of compute units.
 
-from engine.ir.sizes import ceil_div, round_up
-from engine.kernels.common.machine import Machine
-from engine.kernels.common.problems import WindowProblem
-from engine.kernels.gpu.convolution import Tile
+A unit is bound by its instructions, its first cache, its share of the memory system, or the waits of its work-groups.
+The rates are those of one unit, so they carry over to a small GPU, where the first three decide.
+"""
 
-_FULL_OCCUPANCY = 384
-"""Work-items that a compute unit needs to hide its latencies."""
-# Cycles to load a vector from each kind of memory, and for a barrier, where a multiply-add takes one.
-_GLOBAL, _CACHED, _LOCAL, _BARRIER = 12, 5, 2, 20
+from typing import NamedTuple
 
+from engine.compiler.schedules.gpu_work import Work
+from engine.ir.builder import WARP
+from engine.ir.sizes import ceil_div
+from engine.kernels.common.machine import Gpu
 
-def elapsed(machine: Machine, items: int, item_cycles: float) -> float:
-    """Until the device is fully occupied, more work-items take no more time."""
-    return item_cycles * max(1.0, items / (machine.workers * _FULL_OCCUPANCY))
-
-
-def tiled_item(t: Tile, taps: int, steps: int) -> float:
-    """The cycles of a work-item that has `steps` along K for each tap."""
-    # What the work-items of a group read in common comes from global memory only once.
-    step = 16 * t.pixels * t.vectors + _GLOBAL * (t.pixels / t.group_n + 4 * t.vectors / t.group_m)
-    loads = t.pixels + 4 * t.vectors
-    step += loads * _LOCAL + 2 * _BARRIER / t.steps if t.staged else loads * _CACHED
-    epilogue = t.pixels * t.vectors * (_GLOBAL + 8 + _LOCAL * t.split_k) + (_BARRIER if t.split_k > 1 else 0)
-    penalty = 1.15 if t.pixels * t.vectors > 8 else 1  # A tile of many registers lowers the occupancy.
-    return penalty * (taps * (round_up(steps, t.steps) * step + 4 * t.pixels) + epilogue + 30)
+_REGISTERS, _WORK_ITEMS, _WORK_GROUPS, _MOST_REGISTERS = 65536, 2048, 32, 255
+"""What a unit holds at once, and a work-item."""
+_LOCAL_MEMORIES = 4
+"""A unit's local memory, in units of what one work-group may have."""
 
 
-def window_item(problem: WindowProblem, pixels: int) -> float:
-    axis_h, axis_w = problem.axis_h, problem.axis_w
-    loads = min(axis_w.input_extent(pixels), pixels * axis_w.kernel) + axis_w.kernel
-    return axis_h.kernel * (_CACHED * loads + 4 * pixels * axis_w.kernel) + _GLOBAL * pixels + 30
+class Rates(NamedTuple):
+    """Cycles for each. The first six are for a warp, while the unit has enough warps to overlap them."""
+
+    arithmetic: float = 0.3
+    indexing: float = 0.4
+    matrix: float = 1.0
+    global_access: float = 2.0
+    line: float = 0.7
+    local_access: float = 2.5
+    byte: float = 0.02
+    lone_instruction: float = 2.5
+    """Where a warp waits only for itself."""
+    lone_access: float = 8.0
+    round_trip: float = 500.0
+    serial_read: float = 15.0
+    barrier: float = 60.0
+    work_group: float = 50.0
+    spill: float = 2.0
+    """Slowing, for each share of a work-item's registers that does not fit."""
+    overlap: float = 1.6
+    """The norm by which the bounds combine: 1 adds them, and infinity takes the largest."""
+    launch: float = 7000.0
 
 
-def line_item(length: int, parts: int) -> float:
-    """The cycles of one of `parts` work-items that together read a line of `length` vectors."""
-    reduction = parts * _LOCAL + _BARRIER if parts > 1 else 0
-    return ceil_div(length, parts) * _GLOBAL + reduction
+RATES = Rates()
+
+
+def cycles(machine: Gpu, groups: int, size: int, w: Work) -> float:
+    r, warps, per_unit = RATES, ceil_div(size, WARP), ceil_div(groups, machine.workers)
+    room = min(_MOST_REGISTERS, _REGISTERS // (warps * WARP))
+    by_registers = _REGISTERS // (warps * WARP * min(w.registers, room))
+    by_local_memory = _LOCAL_MEMORIES * machine.local_bytes // (w.local_bytes + 1024)
+    resident = max(1, min(by_registers, by_local_memory, _WORK_ITEMS // (warps * WARP), _WORK_GROUPS))
+    local_access = r.local_access if machine.fast_local else r.global_access + 4 * r.line
+    bounds = (
+        per_unit * warps * (w.arithmetic * r.arithmetic + w.indexing * r.indexing + w.matrix * r.matrix),
+        per_unit * warps * (w.global_accesses * r.global_access + w.lines * r.line + w.local_accesses * local_access),
+        per_unit * w.bytes * r.byte,
+        max(1, per_unit / resident)
+        * (
+            (w.arithmetic / 2 + w.indexing + 8 * w.matrix) * r.lone_instruction
+            + (w.global_accesses + w.local_accesses) * r.lone_access
+            + w.round_trips * r.round_trip
+            + w.serial_reads * r.serial_read
+            + w.barriers * r.barrier
+        ),
+    )
+    busy = sum(bound**r.overlap for bound in bounds) ** (1 / r.overlap)
+    return float(r.launch + per_unit * r.work_group + busy * (1 + r.spill * max(0, w.registers / room - 1)))

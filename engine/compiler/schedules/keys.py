@@ -10,13 +10,15 @@ from engine.kernels.common.elementwise import Pointwise
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Gpu, Machine
 from engine.kernels.common.postops import AffineOp, PostOps
-from engine.kernels.common.problems import AttentionProblem, ConvProblem, Pool, WindowProblem
+from engine.kernels.common.problems import AttentionProblem, ChainProblem, ConvProblem, Pool, WindowProblem
 from engine.kernels.common.reductions import Linewise, Reduce
 from engine.nodes.window import WindowAxis
 
 
 def machine_key(machine: Machine) -> str:
     if isinstance(machine, Gpu):
+        if machine.matrix_units:
+            return "gpu-matrix"
         return "gpu-local" if machine.fast_local else "gpu"
     return f"cpu{machine.workers}"
 
@@ -27,13 +29,14 @@ def convolution_key(problem: ConvProblem) -> str:
         f"conv src={_view(problem.source)} dst={_sides(problem.shape)} groups={problem.groups} "
         f"h={_axis(problem.axis_h)} w={_axis(problem.axis_w)} a={problem.precision.a_type} "
         f"b={problem.precision.b_type}{computed} pre={_post_ops(problem.prologue)} post={_post_ops(problem.epilogue)}"
+        f"{'' if problem.norm_epsilon is None else ' norm'}"
     )
 
 
 def window_key(problem: WindowProblem) -> str:
     source = _view(problem.source) if isinstance(problem.source, View) else f"({convolution_key(problem.source)})"
     kind = problem.filter.kind if isinstance(problem.filter, Pool) else f"group{problem.filter.inputs}"
-    mean = "" if problem.mean is None else " mean"
+    mean = " mean" if problem.mean is not None or problem.partial_means else ""
     return (
         f"window {kind} src={source} dst={_sides(problem.target.shape)} "
         f"h={_axis(problem.axis_h)} w={_axis(problem.axis_w)} post={_post_ops(problem.epilogue)}{mean}"
@@ -41,7 +44,14 @@ def window_key(problem: WindowProblem) -> str:
 
 
 def attention_key(problem: AttentionProblem) -> str:
-    return f"attention q={_view(problem.query)} k={_view(problem.key)} v={_view(problem.value)}"
+    bias = "" if problem.bias is None else " bias"
+    return f"attention q={_view(problem.query)} k={_view(problem.key)} v={_view(problem.value)}{bias}"
+
+
+def chain_key(problem: ChainProblem) -> str:
+    """The count of partial means is left out, since it follows from the schedule of the window before."""
+    source = _view(problem.source) if problem.averages else "partial"
+    return f"chain src={source} {' '.join(f'({convolution_key(layer)})' for layer, _ in problem.layers)}"
 
 
 def launch_key(kernel: Kernel) -> str:
@@ -57,7 +67,7 @@ def _sides(sides: Sequence[int]) -> str:
 
 
 def _view(view: View) -> str:
-    return f"{_sides(view.shape)}:{_sides(view.strides)}"
+    return f"{_sides(view.shape)}:{_sides(view.strides)}{':f16' if view.half else ''}"
 
 
 def _axis(axis: WindowAxis) -> str:

@@ -5,6 +5,7 @@ This is the arithmetic of one tile. The subclasses for CPUs and GPUs decide whic
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,6 +74,11 @@ class WindowKernel(Kernel):
         """How many columns count in the mean of pixel `i` of the tile at `first`."""
         return _pooled_count(k, pool, self.axis_w, first + i, self.size[1])
 
+    def _row_loop(self, k: Builder, y: Int) -> AbstractContextManager[Int]:
+        """Over the window's rows that lie inside the input."""
+        low, high = _taps_inside(k, self.axis_h, y, 0, self.size[0])
+        return k.loop(high, low)
+
     def _tile(self, k: Builder, read: Read, vector: Int, y: Int, first: Int, count: int) -> list[Value]:
         """`count` outputs of row `y`, from column `first`. If that is known now, taps on padding are left out."""
         filter, axis_h, axis_w, lanes = self.filter, self.axis_h, self.axis_w, self.lanes
@@ -87,8 +93,7 @@ class WindowKernel(Kernel):
         else:
             start, rotations = filter.weights.load(k, (vector, filter.weights.shape[1] - 1), lanes, 2), filter.group
         totals = [Variable(start) for _ in range(count)]
-        low, high = _taps_inside(k, axis_h, y, 0, self.size[0])
-        with k.loop(high, low) as row:
+        with self._row_loop(k, y) as row:
             values = [total.value for total in totals]
             for rotation in range(rotations):
                 if isinstance(filter, DepthwiseWeights):

@@ -18,6 +18,8 @@ class Machine:
     l1_bytes: int = 32 * 1024
     l2_bytes: int = 512 * 1024
     """Of the largest cache that a core does not share."""
+    kernel_clock: bool = False
+    """Whether a kernel on a driver can read the device's clock, and so notes when it begins."""
 
     @property
     def gpu(self) -> bool:
@@ -36,3 +38,9 @@ class Gpu(Machine):
     local_bytes: int = 0
     fast_local: bool = False
     """Whether local memory is on the compute unit, and not emulated in global memory."""
+    half_arithmetic: bool = False
+    """Without it, float16 is only a type in which weights and tensors are stored."""
+    subgroups: bool = False
+    """Whether it has the sub-group reductions."""
+    matrix_units: bool = False
+    """Whether the schedules may use `Builder.matrix_multiply_add`."""

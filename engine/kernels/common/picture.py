@@ -10,9 +10,11 @@ from numpy.lib.stride_tricks import as_strided
 from engine.ir.builder import Builder, Value, Variable
 from engine.ir.sizes import ceil_div
 from engine.ir.views import Storage, View
+from engine.kernels.common import postops
 from engine.kernels.common.grid import Grid, each_item
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Machine
+from engine.kernels.common.postops import PostOps
 from engine.nodes import Framing
 from engine.nodes.filters import Filter
 from engine.tensor import Array
@@ -34,6 +36,14 @@ class ResizeTables(NamedTuple):
     intermediate: int
     """Bytes of the image between the two passes."""
 
+    @property
+    def dense_bytes(self) -> int:
+        return 3 * int(self.rows.stop - self.rows.start) * int(self.columns.stop - self.columns.start) + self.row_bytes
+
+    def copy_region(self, picture: Array, memory: Array) -> None:
+        region = picture[self.rows, self.columns]
+        memory[: region.size].reshape(region.shape)[...] = region
+
 
 @dataclass(frozen=True)
 class ResizeArguments:
@@ -51,10 +61,10 @@ class ResizeArguments:
         views = (View(Storage(0), (), (), 0, element) for element in ("uint8", "int32", "float32", "int32"))
         return ResizeArguments(framing, max(machine.lanes, 4), *views)
 
-    def crop(self, picture: Array, *, compact: bool = False) -> tuple[Array, ResizeTables]:
-        """The crop's bytes and its tables. The bytes are a view if possible, and with `compact` a copy."""
+    def crop(self, picture: Array) -> tuple[Array, ResizeTables]:
+        """The crop's bytes and its tables. The bytes are a view if possible."""
         (height, width, _), (stride, pixel, channel) = picture.shape, picture.strides
-        in_place = (pixel, channel) == (3, 1) and 3 * width <= stride < 2**31 // height and not compact
+        in_place = (pixel, channel) == (3, 1) and 3 * width <= stride < 2**31 // height
         tables = _tables(self.framing, self.lanes, height, width, stride if in_place else 0)
         rows = tables.rows.stop - tables.rows.start
         start, length = tables.rows.start * stride + 3 * tables.columns.start, (rows - 1) * stride + tables.row_bytes
@@ -62,10 +72,13 @@ class ResizeArguments:
             if stride == 3 * width:
                 return picture.reshape(-1)[start : start + length], tables
             return as_strided(picture[tables.rows.start, tables.columns.start], (length,), (1,)), tables
-        tables, region = _tables(self.framing, self.lanes, height, width, 0), picture[tables.rows, tables.columns]
-        copy = np.empty(region.size + tables.row_bytes, np.uint8)
-        copy[: region.size].reshape(region.shape)[...] = region
+        tables = self.dense_tables(picture)
+        tables.copy_region(picture, copy := np.empty(tables.dense_bytes, np.uint8))
         return copy, tables
+
+    def dense_tables(self, picture: Array) -> ResizeTables:
+        """For a dense copy of the crop."""
+        return _tables(self.framing, self.lanes, picture.shape[0], picture.shape[1], 0)
 
 
 @lru_cache(maxsize=8)
@@ -142,11 +155,12 @@ class HorizontalResize(Kernel):
 
 @dataclass(frozen=True)
 class VerticalResize(Kernel):
-    """The vertical pass, into three planes of levels."""
+    """The vertical pass, into three planes of levels, to which it applies the epilogue."""
 
     operation = "vertical resize"
     resize: ResizeArguments
     target: View
+    epilogue: PostOps = ()
 
     @property
     def label(self) -> str:
@@ -173,4 +187,5 @@ class VerticalResize(Kernel):
                 for channel, total in enumerate(totals):
                     total.value = k.fma((words >> 8 * channel & 255).to("float32"), weight, total.value)
             for channel, total in enumerate(totals):
-                self.target.store(k, (0, channel, y, x), _level(total.value).to("float32"), 3)
+                place, level = (0, channel, y, x), _level(total.value).to("float32")
+                self.target.store(k, place, postops.apply(self.epilogue, level, place, 3), 3)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
-from engine.ir.builder import Int, Value
+from engine.ir.builder import Builder, Int, Value
 from engine.ir.functions import ACTIVATIONS
 from engine.ir.views import View
 
@@ -34,19 +35,31 @@ class AffineOp:
 PostOp = ActivationOp | BinaryOp | AffineOp
 PostOps = tuple[PostOp, ...]
 
+COSTLY = ("elu", "erf", "exp", "gelu", "gelu_tanh", "log", "sigmoid", "silu", "softplus", "tanh")
+"""The activations that need an exponential or a logarithm."""
+
 
 def apply(ops: PostOps, x: Value, place: Sequence[Int], axis: int = 1) -> Value:
     """`x` is the vector at `place`, along `axis`."""
-    k, lanes = x.builder, x.type.lanes
     for op in ops:
-        if isinstance(op, ActivationOp):
-            x = ACTIVATIONS[op.kind](x, op.a, op.b, op.approximate)
-        elif isinstance(op, AffineOp):
-            x = k.fma(x, op.scale.load(k, place, lanes, axis), op.shift.load(k, place, lanes, axis))
-        else:
-            other = op.other.load(k, place, lanes, axis)
-            x = k.combine(op.kind, other, x) if op.swapped else k.combine(op.kind, x, other)
+        x = _with_operands(op, x.builder, place, x.type.lanes, axis)(x)
     return x
+
+
+def preloaded(ops: PostOps, k: Builder, place: Sequence[Int], lanes: int) -> Callable[[Value], Value]:
+    """As `apply`, but the operands are loaded now, so that a GPU waits for them while it does other work."""
+    steps = [_with_operands(op, k, place, lanes, 1) for op in ops]
+    return lambda x: reduce(lambda value, step: step(value), steps, x)
+
+
+def _with_operands(op: PostOp, k: Builder, place: Sequence[Int], lanes: int, axis: int) -> Callable[[Value], Value]:
+    if isinstance(op, ActivationOp):
+        return lambda x: ACTIVATIONS[op.kind](x, op.a, op.b, op.approximate)
+    if isinstance(op, AffineOp):
+        scale, shift = op.scale.load(k, place, lanes, axis), op.shift.load(k, place, lanes, axis)
+        return lambda x: k.fma(x, scale, shift)
+    other = op.other.load(k, place, lanes, axis)
+    return lambda x: k.combine(op.kind, other, x) if op.swapped else k.combine(op.kind, x, other)
 
 
 def operands(ops: PostOps) -> list[View]:
@@ -67,5 +80,4 @@ def mapped(ops: PostOps, change: Callable[[View], View]) -> PostOps:
 
 def cost(ops: PostOps) -> int:
     """An estimate, in operations for each vector."""
-    costly = ("elu", "erf", "exp", "gelu", "gelu_tanh", "log", "sigmoid", "silu", "softplus", "tanh")
-    return sum(14 if isinstance(op, ActivationOp) and op.kind in costly else 2 for op in ops)
+    return sum(14 if isinstance(op, ActivationOp) and op.kind in COSTLY else 2 for op in ops)

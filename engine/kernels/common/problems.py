@@ -33,6 +33,8 @@ class ConvProblem:
     epilogue: PostOps = ()
     precision: Precision = FLOAT32
     """The narrowest that a schedule may use. It may always use float32."""
+    norm_epsilon: float | None = None
+    """If given, each pixel of A is first normalised over its channels. For a 1x1 convolution with one group."""
 
     @property
     def inputs(self) -> int:
@@ -74,6 +76,20 @@ class WindowProblem:
     epilogue: PostOps
     mean: View | None = None
     """Where the output's mean over its pixels is stored, if that is wanted too."""
+    partial_means: bool = False
+    """Whether a later step takes that mean, and would gain from each work-group's part of it."""
+
+
+@dataclass(frozen=True)
+class ChainProblem:
+    """A sum over pixels, and then layers on that one vector: squeeze-and-excite, or a classifier's head."""
+
+    source: View
+    """NCHW."""
+    averages: bool
+    """Whether the sum is divided by the number of pixels. Partial means are not."""
+    layers: tuple[tuple[ConvProblem, View], ...]
+    """Each with its target, which is the next one's source. Only the last target must be written."""
 
 
 @dataclass(frozen=True)
@@ -85,3 +101,5 @@ class AttentionProblem:
     value: View
     target: View
     scale: float
+    bias: View | None = None
+    """Added to the scaled scores: (batch, heads, queries, keys), with any strides."""

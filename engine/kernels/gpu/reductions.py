@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from engine.ir.builder import Builder, Int, Value, Variable
 from engine.ir.sizes import ceil_div
 from engine.kernels.common import postops
+from engine.kernels.common.machine import Gpu
 from engine.kernels.common.reductions import Linewise, Reduce, Reduction, Term
-from engine.kernels.gpu.workgroups import WorkGroupKernel, group_reduce
+from engine.kernels.gpu.workgroups import WorkGroupKernel, group_reduce, subgroup_reduce
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,13 @@ class GroupReduce(WorkGroupKernel):
 
     @property
     def label(self) -> str:
-        return f"{self.kernel.label} split {self.parts}"
+        return f"{self.kernel.label} split {self.parts}{' in sub-groups' if self._by_subgroups else ''}"
+
+    @property
+    def _by_subgroups(self) -> bool:
+        """Their maximum may drop a NaN. In a softmax the sum keeps it, so only the linewise kernels use them."""
+        scalar_line = isinstance(self.kernel, Linewise) and self.lines == self.kernel.grid.lanes == 1
+        return scalar_line and isinstance(self.machine, Gpu) and self.machine.subgroups
 
     @property
     def group_size(self) -> int:
@@ -44,9 +51,11 @@ class GroupReduce(WorkGroupKernel):
 
             def reduce(reduction: Reduction, f: Term) -> Value:
                 op, total = reduction.op, Variable(k.constant(reduction.identity, grid.lanes))
-                with k.loop(math.prod(sides), part, self.parts) as index:
+                with k.loop(math.prod(sides), part, self.parts, unroll=4) as index:
                     total.value = k.combine(op, f(kernel.read(k, at(index))), total.value)
-                return group_reduce(k, op, [total.value], self.parts, self.lines)()[0]
+                if self._by_subgroups:
+                    return subgroup_reduce(k, op, total.value, self.group_size)
+                return group_reduce(k, op, total.value, part, self.parts, own, self.lines, self.group_size)
 
             def write(place: list[Int], value: Value) -> None:
                 kernel.target.store(k, place, postops.apply(kernel.epilogue, value, place, grid.axis), grid.axis)

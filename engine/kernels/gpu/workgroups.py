@@ -1,14 +1,17 @@
 """Kernels that run as work-groups, and reductions within a work-group."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from engine.ir.builder import ALIGNMENT, Builder, Int, Value, Variable
+from engine.ir.builder import ALIGNMENT, Buffer, Builder, Int, Value, Variable
 from engine.ir.sizes import ceil_div
 from engine.kernels.common.kernel import Kernel
 
-LOCAL_PADDING = 3 * ALIGNMENT
+LOCAL_PADDING = 8 * ALIGNMENT
 """The most bytes that aligning a kernel's arrays in local memory adds."""
+_MOST_SERIAL = 16
+"""Parts that one work-item adds up alone. More are reduced in two levels."""
 
 
 @dataclass(frozen=True)
@@ -52,28 +55,64 @@ class FlatLaunch(WorkGroupKernel):
             self.kernel.emit(k)
 
 
-def group_reduce(k: Builder, op: str, values: Sequence[Value], parts: int, stride: int) -> Callable[[], list[Value]]:
-    """Reduces each value across `parts` work-items, whose local ids are `stride` apart.
+def serial_length(parts: int, columns: int, group_size: int) -> tuple[int, int]:
+    """How many rows a work-item reads in each level of `reduce_columns`. A first level of 0 is left out."""
+    ways = min(group_size // columns, math.isqrt(parts))
+    return (ceil_div(parts, ways), ways) if parts > _MOST_SERIAL and ways > 1 else (0, parts)
 
-    Every work-item must call this. Only those that need the results call the function that it returns.
+
+def reduce_columns(
+    k: Builder, op: str, shared: Buffer, parts: int, columns: int, lanes: int, group_size: int
+) -> Callable[[Int], Value]:
+    """Reduces the rows of a `parts` by `columns` matrix of vectors that the work-group has just stored in `shared`.
+
+    Every work-item must call this. Those that need a column's result then call the function that it returns.
     """
-    if parts == 1:
-        return lambda: list(values)
-    lanes, group_size = values[0].type.lanes, parts * stride
-    shared = k.allocate("float32", len(values) * group_size * lanes, "local")
-    for i, value in enumerate(values):
-        shared.store((k.local_id() + i * group_size) * lanes, value)
+
+    def over(first: Int, step: int, count: int, column: Int) -> Value:
+        def row(part: Int) -> Value:
+            return shared.load((part * columns + column) * lanes, lanes)
+
+        total = Variable(row(first))
+        if count > 1:
+            with k.loop(count, 1, unroll=min(count - 1, _MOST_SERIAL)) as i:
+                part = first + i * step
+                with k.when(step * count <= parts or part < parts):
+                    total.value = k.combine(op, row(part), total.value)
+        return total.value
+
+    first_level, rows = serial_length(parts, columns, group_size)
     k.barrier()
+    if first_level:
+        way, column = k.local_id() // columns, k.local_id() % columns
+        with k.when(way < rows):
+            shared.store(k.local_id() * lanes, over(way, rows, first_level, column))
+        k.barrier()
+    return lambda column: over(0, 1, rows, column)
 
-    def row(part: Int) -> list[Value]:
-        first = k.local_id() % stride + part * stride
-        return [shared.load((first + i * group_size) * lanes, lanes) for i in range(len(values))]
 
-    def totals() -> list[Value]:
-        running = [Variable(value) for value in row(0)]
-        with k.loop(parts, 1) as part:
-            for total, value in zip(running, row(part), strict=True):
-                total.value = k.combine(op, value, total.value)
-        return [total.value for total in running]
+def group_reduce(k: Builder, op: str, value: Value, part: Int, parts: int, line: Int, lines: int, size: int) -> Value:
+    """Reduces a value across the `parts` work-items of each line, in a group of `size`. All of them must call this.
 
-    return totals
+    Work-items beyond `parts * lines` have a `part` of `parts` or more, and their values do not count.
+    """
+    if parts == 1 and lines == size:
+        return value
+    lanes = value.type.lanes
+    shared = k.allocate("float32", parts * lines * lanes, "local")
+    with k.when(parts * lines == size or part < parts):
+        shared.store((part * lines + line) * lanes, value)
+    return reduce_columns(k, op, shared, parts, lines, lanes, size)(line)
+
+
+def subgroup_reduce(k: Builder, op: str, value: Value, size: int) -> Value:
+    """Reduces a scalar across the whole work-group: within each sub-group, and then over those."""
+    (subgroup, lane, subgroups), shared = k.subgroup(), k.allocate("float32", size, "local")
+    own = k.subgroup_reduce(op, value)
+    with k.when(lane < 1):
+        shared.store(subgroup, own)
+    k.barrier()
+    total = Variable(shared.load(0))
+    with k.loop(subgroups, 1) as other:
+        total.value = k.combine(op, shared.load(other), total.value)
+    return total.value

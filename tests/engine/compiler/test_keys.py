@@ -2,7 +2,8 @@
 
 from engine import nodes
 from engine.compiler import compile_graph
-from engine.kernels.common.machine import Gpu, Machine
+from engine.kernels.common.machine import Machine
+from tests.gpus import LARGE_GPU
 from tests.operators import RELU, Bench
 
 
@@ -34,10 +35,10 @@ def test_on_a_cpu():
 
 
 def test_on_a_gpu():
-    tile = ["pixels", "vectors", "group_m", "group_n", "split_k", "steps", "staged"]
+    tile = ["pixels", "vectors", "group_m", "group_n", "split_k", "steps", "staged", "split_taps", "matrix"]
+    fused = POOL.replace("1x32x10x10:3200x1x320x32", f"({CONV.format('float16')})")
     softmax = "softmax src=1x32x5x5:800x1x160x32 dst=1x32x5x5:800x1x160x32 axes=1 post=none"
-    assert first_candidates(Gpu(4, 64, 8, fast_type="float16", max_group_size=256, local_bytes=2**15), True) == {
-        f"gpu {CONV.format('float16')}": ["algorithm", "precision", *tile],
-        f"gpu {POOL}": ["algorithm", "pixels", "group_size"],
-        f"gpu {softmax}": ["algorithm", "lines", "split_k"],
+    assert first_candidates(LARGE_GPU, True) == {
+        f"gpu-matrix {fused}": ["algorithm", "precision", *tile, "patch_h", "patch_w"],
+        f"gpu-matrix {softmax}": ["algorithm", "lines", "split_k"],
     }

@@ -13,7 +13,7 @@ import pytest
 
 import engine
 from engine import Options
-from engine.backends.compute import building, plan
+from engine.backends.compute import building, placement
 from engine.backends.compute.driver import Place
 from engine.compiler.schedules.candidates import covering
 from tests import operators
@@ -53,17 +53,20 @@ def spawn(*arguments, before=(), cwd=ROOT, **variables):
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
 
 
-def apart(driver, program):
+def apart(driver, program, status):
     """A buffer for each tensor, so that a checker sees any access outside one."""
-    return {storage: Place(driver.allocate(storage.size), 0) for storage in program.storages if storage.size}
+    return {
+        storage: Place(driver.allocate(storage.size), 0) for storage in [*program.storages, *status] if storage.size
+    }
 
 
 def main(device, *names):
+    """A name that ends in `+` is run with fast math."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plan, "allocate", apart)
+        patch.setattr(placement, "allocate", apart)
         for name in names:
             pick_at_random(patch, name)
-            print(*check(name, Options("cl", device)), sep="\n")
+            print(*check(name.rstrip("+"), Options("cl", device, fast_math=name.endswith("+"))), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The operator suite on OpenGL ES, and what is particular to its runtime."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import product
 
 import numpy as np
@@ -11,7 +13,9 @@ from engine import Options, Session, TargetError, nodes
 from engine.backends import gles
 from engine.backends.compute import building
 from engine.backends.compute.driver import SCHEDULES
+from engine.backends.compute.findings import Findings
 from engine.networks import BUILT_IN
+from engine.options import quiet
 from tests import operators
 from tests.engine.backends.compute.running import NAMES, ROOT, check, pick_at_random, quick_and_slow, spawn
 
@@ -36,6 +40,17 @@ def test_any_schedule(name, monkeypatch):
     check(name, GLES)
 
 
+@pytest.mark.parametrize("name", quick_and_slow(zip(NAMES), lambda name: name == "fused_windows"))
+def test_fast_math(name):
+    check(name, Options("gles", fast_math=True))
+
+
+def test_the_compute_units_are_measured():
+    with closing(gles.open_driver(GLES)) as driver:
+        units = building.require_sound(driver, GLES, quiet).units
+    assert 1 <= units <= (4 * os.cpu_count() if "llvmpipe" in driver.device.name else 1024)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_networks(name):
@@ -50,12 +65,12 @@ def test_built_in_networks(name):
 @pytest.mark.parametrize("fences", [False, True])
 def test_times_add_up_and_fences_are_named(fences, monkeypatch):
     if fences:
-        monkeypatch.setattr(building, "require_sound", lambda *_: 0.0)
+        monkeypatch.setattr(building, "require_sound", lambda *_: Findings(0.0))
     b = small()
     with Session(b.root.graph, Options("gles", fast_math=True)) as session:
         session.compute(b.feeds)
         session.compute(b.feeds)
-    assert ", float32" in session.device and (not fences or session.device.endswith("timed by fences"))
+    assert ", float16" in session.device and (not fences or session.device.endswith("timed by fences"))
     assert all(node.ms > 0 for node in session.profile if node.kernel != "no work")
     assert session.profile.ms.sum() <= session.profile.total_ms
 

@@ -8,17 +8,21 @@ import psutil
 import pyopencl as cl
 import pytest
 
-from engine import Options, TargetError
+from engine import Options, Session, TargetError
 from engine.backends import opencl
 from engine.backends.compute import selfcheck
 from engine.backends.compute.driver import SCHEDULES, choose_device, tick_of
+from engine.backends.compute.findings import Findings, offered
+from engine.backends.compute.trial import trial_graph
 from engine.backends.opencl import hardware, intel
 from engine.backends.opencl.queue import OpenClDriver
 from engine.compiler import compile_graph
 from engine.compiler.schedules.candidates import covering
-from engine.kernels.common.machine import Gpu, Machine
+from engine.kernels.common.machine import Machine
 from engine.options import quiet
+from tests import operators
 from tests.engine.backends.compute.running import spawn
+from tests.gpus import LARGE_GPU, SMALL_GPU
 
 
 def device(name, kind=cl.device_type.CPU, **changes):
@@ -68,16 +72,32 @@ def test_no_driver_says_how_to_get_one(monkeypatch):
         OpenClDriver(Options("cl"))
 
 
-def test_limits_and_float16_come_from_the_device(monkeypatch):
+def test_a_driver_that_is_named_twice_is_listed_once(tmp_path):
+    for name in ("one.icd", "two.icd"):
+        (tmp_path / name).write_text("libpocl.so.2\n")
+    script = "from engine.backends.opencl import devices; print(sum('pthread' in d.name for d in devices()))"
+    listed = spawn("-c", script, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="libpocl.so.2").stdout
+    if listed == "0\n":
+        pytest.skip("needs PoCL (pocl-opencl-icd)")
+    assert listed == "1\n"
+
+
+def test_limits_and_optional_paths_come_from_the_device(monkeypatch):
+    def paths(**changes):
+        return offered(hardware.machine(device("a", cl.device_type.GPU, **changes), None), fast_math=True)
+
     plain = hardware.machine(device("a", cl.device_type.GPU), None)
-    assert (plain.workers, plain.max_group_size, plain.local_bytes) == (6, 128, 4096)
-    assert plain.fast_type is None and not plain.fast_local
-    able = device("b", cl.device_type.GPU, extensions="x cl_khr_fp16", local_mem_type=cl.device_local_mem_type.LOCAL)
-    assert hardware.machine(able, None).fast_type == "float16"
-    assert hardware.machine(able, None).fast_local
+    assert (plain.workers, plain.max_group_size, plain.local_bytes, plain.fast_local) == (6, 128, 4096, False)
+    assert paths() == ["float16"]
+    assert paths(extensions="x cl_khr_fp16 cl_khr_subgroups") == ["sub-groups", "float16", "float16 arithmetic"]
+    nvidia = {"extensions": "cl_nv_device_attribute_query"}
+    assert paths(**nvidia, compute_capability_major_nv=7) == ["kernel clock", "float16"]
+    assert paths(**nvidia, compute_capability_major_nv=8) == ["kernel clock", "float16", "matrix units"]
+    local = device("b", cl.device_type.GPU, local_mem_type=cl.device_local_mem_type.LOCAL)
+    assert hardware.machine(local, None).fast_local
     monkeypatch.setenv(SCHEDULES, "fast")
-    with pytest.raises(TargetError, match="must be gpu or gpu-local"):
-        hardware.machine(able, None)
+    with pytest.raises(TargetError, match="must be one of gpu, gpu-local"):
+        hardware.machine(local, None)
 
 
 def test_a_clock_in_other_units_is_scaled_and_a_dead_one_is_not_used(monkeypatch):
@@ -108,24 +128,50 @@ def test_a_pass_is_remembered_and_a_failure_is_not(check, monkeypatch, tmp_path)
     monkeypatch.chdir(tmp_path)
     with pytest.raises(TargetError, match="self-check: the driver crashed"):
         check("import os; os.abort()")
-    tick = check("print('a driver that chatters', end='')")
+    findings = check("print('a driver that chatters', end='')")
     selfcheck._passed.clear()
-    assert check("import os; os.abort()") == tick
+    assert check("import os; os.abort()") == findings
+
+
+FUSED = [r", depthwise", r"^mean, .*, ", "^layer norm, ", "max pool", "softmax split"]
 
 
 @pytest.mark.parametrize(
     ("machine", "kinds"),
     [
         (Machine(8, 16, 2), ["direct", "winograd", "depthwise", "bicubic"]),
-        (
-            Gpu(4, 64, 80, max_group_size=256, local_bytes=2**15, fast_local=True),
-            [r"x\d+$", r"\d split", "local$", "local split", "depthwise", "max pool", "reduce split", "softmax split"],
-        ),
+        (SMALL_GPU, [*FUSED, r"x\d+$", r"\d split", "attention f32", "tiled f16", "in sub-groups"]),
+        (LARGE_GPU, [*FUSED, "local", r"^matrix .*x\d$", r"^matrix .* split", "attention matrix", "tiled w16"]),
     ],
 )
 def test_the_self_check_takes_each_kind_of_schedule(machine, kinds):
-    program = compile_graph(selfcheck._graph(machine.gpu), ["output"], machine, select=covering())
+    program = compile_graph(trial_graph(machine.gpu), ["output"], machine, fast_math=machine.gpu, select=covering())
     assert [kind for kind in kinds if not any(re.search(kind, kernel.label) for kernel in program.kernels)] == []
+
+
+def test_a_path_that_fails_is_switched_off_and_named(monkeypatch, tmp_path):
+    fault = "from engine.backends.opencl import intrinsics as i; i._MATRIX = i._MATRIX.replace('c += ', 'c -= ')"
+    monkeypatch.setattr(selfcheck, "_passed", {})
+    monkeypatch.setattr(selfcheck, "_CHILD", f"{fault}\n{selfcheck._CHILD}")
+    monkeypatch.setenv("NODELENS_CACHE", str(tmp_path))
+    monkeypatch.setenv(SCHEDULES, "gpu-matrix")
+    monkeypatch.setattr(selfcheck, "offered", lambda *_: ["matrix units"])
+    bench, options = operators.build("transformer"), Options("cl", fast_math=True)
+    if hardware.nvidia_generation(hardware.find()[0].handle):
+        monkeypatch.setattr(selfcheck, "_CHILD", selfcheck._CHILD.replace("'c += ', 'c -= '", "'c.x, c1', 'c.y, c1'"))
+    assert not any("matrix" in step.kernel for step in bench.check(options))
+    with Session(bench.root.graph, options) as session:
+        assert session.device.endswith("float16, matrix units off (failed the self-check)")
+
+
+def test_only_the_paths_that_fail_are_switched_off(monkeypatch):
+    def ask(driver, options, off, progress):
+        if not {"b", "d"} <= set(off):
+            raise TargetError("wrong")
+        return Findings(off=tuple(off))
+
+    monkeypatch.setattr(selfcheck, "_ask", ask)
+    assert selfcheck._check(None, None, list("abcd"), quiet).off == ("b", "d")
 
 
 def test_wrong_answers_are_refused(check, monkeypatch, tmp_path):

@@ -58,10 +58,10 @@ def test_oclgrind_finds_no_race_and_no_stray_access(names):
 def test_oclgrind_would_find_a_missing_barrier(tmp_path):
     script = f"""
 import os
-from engine.backends.compute import building
+from engine.backends.compute import building, findings
 from engine.ir.builder import Builder
 os.environ["NODELENS_CACHE"] = {str(tmp_path)!r}
-building.require_sound, Builder.barrier = lambda *_: 1.0, lambda k: None
+building.require_sound, Builder.barrier = lambda *_: findings.Findings(), lambda k: None
 from {RUNNER} import main
 main("oclgrind", "fully_connected")
 """

@@ -3,36 +3,20 @@
 By default every case runs once with the CPU's schedules and once with the GPU's; `-m slow` has the other pairings.
 """
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
 
 import engine
-from engine import Options, nodes
-from engine.backends.compute import building
+from engine import Options, Session, nodes
 from engine.backends.compute.driver import SCHEDULES
-from engine.backends.opencl import hardware, programs
 from engine.networks import BUILT_IN
 from tests import operators
 from tests.engine.backends.compute.running import NAMES, ROOT, check, pick_at_random, quick_and_slow
 
 THREADS = (1, 2, 5)
 FORCED = ("gpu", "gpu-local")
-MULTIPLYING = ("pointwise", "convolution", "first_convolution", "grouped", "inverted_residual", "fully_connected")
-
-# PoCL has no cl_khr_fp16, but clang's _Float16 is the same arithmetic.
-HALF = "#define half _Float16\n" + "".join(
-    f"""
-typedef _Float16 narrow{n} __attribute__((ext_vector_type({n})));
-#define half{n} narrow{n}
-#define convert_half{n}(x) __builtin_convertvector(x, narrow{n})
-#undef convert_float{n}
-#define convert_float{n}(x) __builtin_convertvector(x, float{n})
-"""
-    for n in (2, 4)
-) + "".join(f"#undef as_half{n}\n#define as_half{n}(x) __builtin_astype(x, half{n})\n" for n in ("", 2, 4))  # fmt: skip
 
 
 def in_turn(values):
@@ -60,31 +44,34 @@ def test_any_gpu_schedule(name, seed, monkeypatch):
     check(name, Options("cl"))
 
 
-@pytest.fixture
-def half(monkeypatch):
-    """The GPU schedules in float16."""
-    monkeypatch.setenv(SCHEDULES, "gpu-local")
-    handle, machine = hardware.find()[0].handle, hardware.machine
-    if "cl_khr_fp16" not in handle.extensions:
-        monkeypatch.setattr(programs, "PRELUDE", HALF + programs.PRELUDE)
-        monkeypatch.setattr(hardware, "machine", lambda *given: replace(machine(*given), fast_type="float16"))
-        monkeypatch.setattr(building, "require_sound", lambda *_: 1.0)
+@pytest.fixture(params=["gpu-local", "gpu-matrix"])
+def half(request, monkeypatch):
+    """The GPU schedules with fast math, without matrix units and with them."""
+    monkeypatch.setenv(SCHEDULES, request.param)
     return Options("cl", fast_math=True)
 
 
-@pytest.mark.parametrize("name", quick_and_slow(zip(MULTIPLYING), lambda name: name == "convolution"))
+@pytest.mark.parametrize("name", quick_and_slow(zip(NAMES), lambda name: name in ("convolution", "transformer")))
 def test_float16(name, half, monkeypatch):
     pick_at_random(monkeypatch, name)
-    assert any("f16" in label for label in check(name, half))
+    labels = check(name, half)
+    assert name not in ("convolution", "transformer") or any("16 " in label for label in labels)
 
 
-def test_float16_takes_activations_of_any_size(half):
+@pytest.mark.parametrize("size", [1e-9, 1e-6, 1, 1e5, 1e9])
+@pytest.mark.parametrize("terms", [4, 48], ids=["stored", "multiplied"])
+def test_a_tensor_that_float16_cannot_hold_is_computed_in_float32(size, terms, half):
     b = operators.Bench()
-    for size in (1e-9, 1e-6, 1e-3, 3e4, 1e9):
-        x = (b.random.standard_normal((1, 48, 5, 5)) * size).astype(np.float32)
-        back = nodes.Activation("linear", 1 / size)
-        b.out(b.input(*x.shape, values=x), nodes.Convolution(8, 3), nodes.Activation("leaky_relu", 0.5), back)
-    b.check(half)
+    x = b.random.standard_normal((1, terms, 7, 7)).astype(np.float32)
+    layers = [nodes.Convolution(8, 3), nodes.Activation("leaky_relu", 0.5), nodes.Convolution(4)]
+    b.out(b.input(*x.shape, values=x * np.float32(size)), *layers[: 3 if terms == 4 else 2])
+    with Session(b.root.graph, Options("reference")) as oracle, Session(b.root.graph, half) as session:
+        session.compute({"in0": x})
+        session.compute({"in0": 0 * x})
+        assert session.notice is None and "float16" in session.device
+        (found,), (expected,) = (each.compute(b.feeds).values() for each in (session, oracle))
+        operators.assert_close(found / size, expected / size, operators.TOLERANCES[operators.arithmetic_of(session)])
+        assert ("float32" in session.device) == (session.notice is not None) == (size != 1)
 
 
 @pytest.mark.slow

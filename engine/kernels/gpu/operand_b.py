@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.ir.builder import INDEX, Builder, Int, Value
+from engine.ir.builder import INDEX, WARP, Builder, Int, Value
 from engine.ir.sizes import ceil_div
 from engine.ir.views import View, part_start, vector_starts
 from engine.kernels.common.machine import Machine
@@ -20,7 +20,7 @@ class OperandB:
     """K is read in steps of up to four input channels, and N in vectors. The last of each overlaps the one before."""
 
     values: View
-    """Packed as (taps, steps, channels of a step, vectors, lanes), whatever the tile; or as (output channels, K)."""
+    """Packed as (taps, steps, channels of a step, vectors, lanes), or for the matrix units; or as (outputs, K)."""
     bias: View
     scale: View | None
     """Float16 weights are divided by this, so that each channel's largest is 1."""
@@ -29,16 +29,17 @@ class OperandB:
     inputs: int
     outputs: int
     lanes: int
+    taps: int
 
     @staticmethod
-    def of(machine: Machine, problem: ConvProblem) -> "OperandB":
+    def of(machine: Machine, problem: ConvProblem, *, matrix: bool = False) -> "OperandB":
         lanes, precision = machine.lanes_for(problem.outputs), problem.precision
         if isinstance(problem.weight, View):
             values, scale = problem.weight.split((problem.shape[1], problem.terms)), None
         else:
-            values = _packed(problem, lanes)
+            values = _packed_for_matrix(problem) if matrix else _packed(problem, lanes)
             scale = View.constant("peaks", (problem.shape[1],), _peaks, problem.weight) if precision.scaled else None
-        sizes = problem.groups, problem.inputs, problem.outputs, lanes
+        sizes = problem.groups, problem.inputs, problem.outputs, lanes, problem.axis_h.kernel * problem.axis_w.kernel
         return OperandB(values, View.of(problem.bias), scale, precision, *sizes)
 
     @property
@@ -64,12 +65,22 @@ class OperandB:
         """The weights for input channel `row` of a step. They are zero where the step before had that channel."""
         if len(self.values.shape) > 2:
             weight = self.values.load(k, (tap, step, row, vector), self.lanes, 4)
-            return weight.bits_as(self.precision.b_type).to(element)
+            return weight.bits_as(element) if element == "float16" else weight.widened()
         first = part_start(k, step, self.step_size, self.inputs)
         weight = self.values.load(k, (self.channel(k, vector), first + row), self.lanes, 0)
         if self.inputs % self.step_size == 0:
             return weight
         return k.select(k.value(first + row, INDEX) < step * self.step_size, 0.0, weight)
+
+
+def quads_per_lane(inputs: int) -> int:
+    """Steps that a lane loads at once for the matrix units: two make 16 bytes of float16."""
+    return 2 if inputs % 8 == 0 else 1
+
+
+def matrix_steps(taps: int, inputs: int) -> int:
+    """In each, the four lanes of a row load consecutive parts of K, which runs through one tap after another."""
+    return ceil_div(taps * ceil_div(inputs, _STEP), 4 * quads_per_lane(inputs))
 
 
 def _peaks(weight: Array) -> Array:
@@ -93,3 +104,23 @@ def _packed(problem: ConvProblem, lanes: int) -> View:
     shape = taps, ceil_div(problem.inputs, step_size), step_size, vectors, lanes
     recipe = "tiled", problem.groups
     return View.constant(recipe, shape, pack, problem.constant_weight, element=problem.precision.b_type)
+
+
+def _packed_for_matrix(problem: ConvProblem) -> View:
+    """As (blocks of 4 vectors, matrix steps, quads, lanes of a warp, 8). A lane's 8 are its part of two B matrices.
+
+    The first has channels 0 and 1 of each vector, and the second 2 and 3, so that a lane's results are whole vectors.
+    """
+    plain, quads = _packed(problem, 4), quads_per_lane(problem.inputs)
+    taps, _, step_size, vectors, _ = plain.shape
+    steps, blocks = matrix_steps(taps, problem.inputs), ceil_div(vectors, 4)
+
+    def pack(weight: Array) -> Array:
+        rows = weight.reshape(-1, step_size, vectors, 4)
+        padded = np.zeros((steps * 4 * quads, _STEP, 4 * blocks, 4), weight.dtype)
+        padded[: len(rows), :step_size, :vectors] = rows
+        # (step, t, quad, term, block, vector, matrix, channel), where column g is 2 * vector + channel.
+        return padded.reshape(steps, 4, quads, _STEP, blocks, 4, 2, 2).transpose(4, 0, 2, 5, 7, 1, 6, 3)
+
+    assert plain.storage.weight is not None
+    return View.constant("matrix", (blocks, steps, quads, WARP, 8), pack, plain.storage.weight, element="float16")

@@ -1,0 +1,39 @@
+"""Node times where kernels cannot read a clock. Events slow a frame, so only an occasional frame has them."""
+
+from collections import deque
+
+import numpy as np
+
+from engine.tensor import Array
+
+PERIOD = 16
+"""One frame in so many is timed. So are frames 0, 2, 4 and 8, so that a short profile has several."""
+_KEPT = 5
+
+
+class Sampler:
+    """For one route through a program. A sample is the milliseconds of the uploads, each kernel, and the downloads."""
+
+    def __init__(self) -> None:
+        self.plain_ms: float | None = None
+        """Of the latest frame with no events."""
+        self.extra_ms = 0.0
+        """How much longer than that a timed frame takes."""
+        self._frames = 0
+        self._samples: deque[Array] = deque(maxlen=_KEPT)
+        self._shares: Array = np.zeros(0)
+
+    def is_due(self) -> bool:
+        """Counts a frame."""
+        frame, self._frames = self._frames, self._frames + 1
+        return frame % PERIOD == 0 or frame in (2, 4, 8) or not self._samples
+
+    def add(self, sample: Array, wall_ms: float) -> None:
+        assert self.plain_ms is not None
+        self._samples.append(sample)
+        typical = np.median(self._samples, axis=0)
+        self._shares, self.extra_ms = typical / (typical.sum() or 1), max(wall_ms - self.plain_ms, 0)
+
+    def times(self) -> Array:
+        """The latest plain frame, shared out as the timed frames were."""
+        return self._shares * (self.plain_ms or 0)

@@ -1,0 +1,151 @@
+"""The self-check's child process: runs a small network on a driver, and measures what the driver does not tell."""
+
+import json
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine import nodes
+from engine.backends import reference
+from engine.backends.base import Plan
+from engine.backends.compute.driver import Driver, Place, open_driver
+from engine.backends.compute.findings import Findings
+from engine.backends.compute.fitting import plan_on
+from engine.backends.compute.plan import QueuePlan
+from engine.cache import Cache
+from engine.compiler.schedules.candidates import covering
+from engine.errors import TargetError
+from engine.graph import Graph
+from engine.ir.builder import Builder, Variable
+from engine.ir.views import View
+from engine.kernels.common.machine import Gpu
+from engine.kernels.gpu.workgroups import WorkGroupKernel
+from engine.options import Options, quiet
+from engine.stream import Stream
+
+_PICTURE = np.random.default_rng(0).integers(0, 256, (37, 45, 3), np.uint8)
+_BUSY_PASSES = 4096
+_MOST_UNITS = 1024
+
+
+def run_trial(question: str) -> None:
+    asked = json.loads(question)
+    try:
+        findings = Findings(off=tuple(asked.pop("off")))
+        driver = open_driver(options := Options(**asked))
+        findings = findings._replace(tick=driver.measure_tick())
+        findings.apply(driver)
+        if not driver.knows_units:
+            findings = findings._replace(units=_count_units(driver))
+        graph = trial_graph(driver.machine.gpu)
+        plan = plan_on(driver, graph, [node.name for node in graph.outputs], options.fast_math, covering(), quiet)
+        _compare(graph, plan, 1e-2 if options.fast_math and driver.machine.fast_type else 1e-4)
+        if plan.left_float16_range():
+            raise TargetError("it finds ordinary values out of float16's range")
+        if driver.machine.kernel_clock:
+            findings = findings._replace(kernel_tick=_kernel_tick(plan))
+        verdict: dict[str, object] = {"findings": findings}
+    except TargetError as error:
+        verdict = {"problem": str(error)}
+    print(f"\nanswer {json.dumps(verdict)}", flush=True)
+
+
+def trial_graph(gpu: bool) -> Graph:
+    """A small network that takes each kind of schedule. A CPU has fewer kinds, and takes longer to compile each."""
+    random = np.random.default_rng(0)
+
+    def add(s: Stream, *ops: nodes.Op) -> Stream:
+        for op in ops:
+            shapes = op.weight_shapes(s.shape).items()
+            weights = {r: random.standard_normal(x, np.float32) / float(np.prod(x[1:])) ** 0.5 for r, x in shapes}
+            s.add(op, None, **weights)
+        return s
+
+    s = Stream("self-check").picture(nodes.Framing(16, 16, 0.875), nodes.Normalize((120,) * 3, (0.02,) * 3))
+    s.output("seen")
+    add(s, nodes.Convolution(32, 3, 2, 1), nodes.Activation("hard_swish"), nodes.DepthwiseConvolution(3, 1, 1))
+    if gpu:
+        gate = add(s.branch(), nodes.Pooling("average"), nodes.Convolution(8), nodes.Convolution(32))
+        s.add(nodes.Eltwise("mul"), None, add(gate, nodes.Activation("sigmoid")))
+        add(s, nodes.Convolution(80), nodes.Convolution(32), nodes.Convolution(32, 3, 1, 1, groups=4))
+        query, key, value = add(s, nodes.LayerNormalization(1), nodes.Convolution(96)).split(3)
+        s.tail = query.add(nodes.Attention(2), None, key, value).tail
+        add(s, nodes.Pooling("max", 2), nodes.Convolution(32, 3, 1, 1), nodes.Convolution(32, 3, 1, 1))
+    add(s, nodes.Convolution(32, 3, 1, 1), nodes.Activation("silu"), nodes.Pooling("average"), nodes.Flatten())
+    return add(s, nodes.FullyConnected(40), nodes.Softmax()).output().graph
+
+
+def _compare(graph: Graph, plan: Plan, tolerance: float) -> None:
+    outputs = [node.name for node in graph.outputs]
+    oracle = reference.ReferencePlan(graph, outputs)
+    plan.run({graph.inputs[0].name: _PICTURE})
+    oracle.run({graph.inputs[0].name: _PICTURE})
+    # A level that lies on a half may round either way, so the network is given the device's own pixels.
+    right = np.abs(plan.read("seen") - oracle.read("seen")).max() < 0.03
+    oracle.run({graph.preprocessed() or "": plan.read("seen")})
+    found, expected = plan.read(outputs[-1]), oracle.read(outputs[-1])
+    if not (right and np.abs(found - expected).max() <= tolerance * expected.max()):
+        raise TargetError("it computes wrong answers")
+
+
+def _kernel_tick(plan: QueuePlan) -> float:
+    """Nanoseconds in a unit of the kernels' clock, from the first stamps of two frames that are a pause apart."""
+
+    def frame() -> tuple[int, int, int]:
+        before, stamp = time.perf_counter_ns(), plan.first_stamp({"picture": _PICTURE})
+        return time.perf_counter_ns() - before, before, stamp
+
+    # The quickest of a few frames has the least doubt about when its first kernel began.
+    _, early, first = min(frame() for _ in range(5))
+    time.sleep(0.2)
+    _, late, last = min(frame() for _ in range(5))
+    if last <= first:
+        raise TargetError("its kernels' clock does not advance")
+    tick = (late - early) / (last - first)
+    return 1.0 if abs(tick - 1) < 0.02 else tick
+
+
+@dataclass(frozen=True)
+class _Busy(WorkGroupKernel):
+    """Each work-group keeps one compute unit's arithmetic busy for the same time."""
+
+    operation = "busy"
+    target: View
+    groups: int
+
+    @property
+    def group_size(self) -> int:
+        assert isinstance(self.machine, Gpu)
+        return min(256, self.machine.max_group_size)
+
+    @property
+    def group_count(self) -> int:
+        return self.groups
+
+    def emit(self, k: Builder) -> None:
+        chains = [
+            Variable(k.splat((k.task + i).to("float32"), 4) * k.vector([k.constant(j + 1.0) for j in range(4)]))
+            for i in range(4)
+        ]
+        with k.loop(_BUSY_PASSES):
+            for chain in chains:
+                chain.value = k.fma(chain.value, 0.999, 0.5)
+        total = k.horizontal_reduce("add", chains[0].value + chains[1].value + chains[2].value + chains[3].value)
+        with k.when(total < 0):  # It never is, but a compiler cannot know that and drop the loop.
+            self.target.store(k, [0], total)
+
+
+def _count_units(driver: Driver) -> int:
+    """How many work-groups run in the time of one, once there are enough to fill the device."""
+    target, block, store = View.dense((1,)), driver.allocate(64), Cache()
+
+    def milliseconds(groups: int) -> float:
+        (launch,) = driver.load([_Busy(driver.machine, target, groups)], store, quiet)
+        driver.bind(launch, [Place(block, 0)])
+        return min(float(driver.time_launches([launch])[0]) for _ in range(4))
+
+    alone, groups = milliseconds(1), 16
+    while (together := milliseconds(groups)) < 4 * alone and groups < 4 * _MOST_UNITS:
+        groups *= 4
+    return min(max(round(groups * alone / max(together, 1e-6)), 1), _MOST_UNITS)

@@ -1,0 +1,52 @@
+"""Which tensors a GPU stores in float16 under fast math."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from engine import nodes
+from engine.compiler.fusion import Group
+from engine.graph import Graph
+
+_VIEWS = nodes.Reshape | nodes.Flatten | nodes.Permute | nodes.Slice
+_LAYERS = nodes.Convolution | nodes.FullyConnected | nodes.Pooling | nodes.Attention
+
+
+def half_tensors(graph: Graph, groups: Sequence[Group], kept: Collection[str]) -> set[str]:
+    """Those that pass from one layer straight into others.
+
+    A tensor that is added to another or normalised stays in float32. That is a network's residual stream, where errors
+    would add up and where a transformer has its very large channels. So does a single vector, which costs nothing.
+    """
+    readers: dict[str, list[Group]] = defaultdict(list)
+    exact = set(kept)
+    for group in groups:
+        for link in group.links:
+            own = {link.source}
+            if link.anchor is not None and isinstance(link.anchor.op, nodes.Attention):
+                own = set(link.anchor.inputs[:3])
+            members = [node for node in (link.anchor, link.norm, *link.prologue, *link.epilogue) if node is not None]
+            for source in {source for node in members for source in node.inputs}:
+                if source in own and link.anchor is not None and link.norm is None:
+                    readers[source].append(link)
+                else:
+                    exact.add(source)
+
+    def may_be_half(name: str) -> bool:
+        return name not in exact and all(
+            may_be_half(link.last.name) if isinstance(link.anchor.op, _VIEWS) else isinstance(link.anchor.op, _LAYERS)
+            for link in readers[name]
+            if link.anchor is not None
+        )
+
+    def has_guard(group: Group) -> bool:
+        op = None if group.anchor is None else group.anchor.op
+        shape = group.last.spec.shape
+        return (
+            isinstance(op, _LAYERS)
+            and not isinstance(op, nodes.Deconvolution)
+            and math.prod(shape[2:] or shape[:1]) > 1
+            and not (isinstance(op, nodes.Pooling) and op.kernel is None)
+        )
+
+    return {group.last.name for group in groups if has_guard(group) and may_be_half(group.last.name)}

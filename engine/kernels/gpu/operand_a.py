@@ -1,0 +1,106 @@
+"""Operand A of a product on a GPU: the input's pixels, with their padding, prologue and normalisation."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from engine.ir.builder import INDEX, Builder, Int, Value, Variable
+from engine.ir.functions import sqrt
+from engine.ir.views import View
+from engine.kernels.common import postops
+from engine.kernels.common.postops import PostOps
+from engine.kernels.common.problems import ConvProblem
+from engine.kernels.gpu.workgroups import group_reduce
+from engine.nodes.window import WindowAxis
+
+Pixels = Callable[[Int], Sequence[Int]]
+"""The batch, row and column of the output pixel that a row of a work-group's tile stands for."""
+Reader = Callable[[Int, Int, Int, int], tuple[Value, Value | None]]
+"""From a row of the tile, a tap, a first channel and a count: those inputs, as float32 or as the bits of float16.
+
+With them comes whether they lie inside the input, or None if they always do. Otherwise they stand for zeros.
+"""
+
+
+@dataclass(frozen=True)
+class OperandA:
+    source: View
+    axis_h: WindowAxis
+    axis_w: WindowAxis
+    prologue: PostOps
+    norm_epsilon: float | None
+
+    @staticmethod
+    def of(problem: ConvProblem) -> "OperandA":
+        return OperandA(problem.source, problem.axis_h, problem.axis_w, problem.prologue, problem.norm_epsilon)
+
+    def reader(self, k: Builder, pixels: Pixels, rows: int, group_size: int) -> Reader:
+        """For a tile of `rows`. Every work-item must call this."""
+        normalise = None if self.norm_epsilon is None else self._normaliser(k, pixels, rows, group_size)
+
+        def read(row: Int, tap: Int, channel: Int, count: int) -> tuple[Value, Value | None]:
+            batch, *outputs = pixels(row)
+            taps, seen, tests = k.unravel(tap, self.axis_h.kernel, self.axis_w.kernel), [], []
+            for axis, window in enumerate((self.axis_h, self.axis_w)):
+                seen.append(wanted := outputs[axis] * window.stride + (taps[axis] * window.dilation - window.pad_begin))
+                if window.padded:
+                    seen[axis] = inside = k.clamp(k.value(wanted, INDEX), 0, self.source.shape[2 + axis] - 1)
+                    tests.append(inside.equals(wanted))
+
+            def load(first: Int, lanes: int) -> Value:
+                x = self.source.load_stored(k, place := (batch, first, *seen), lanes)
+                if self.prologue:
+                    x = postops.apply(self.prologue, x.widened(), place)
+                return normalise(row, x.widened()) if normalise else x
+
+            if count == 3:
+                planes = [load(channel + i, 1) for i in range(3)]
+                x = k.vector([*planes, planes[0]])
+            elif count == 8 and (self.prologue or normalise or not self.source.half):
+                # Eight floats are not one load, and are not known to be aligned as one.
+                halves = [load(channel + first, 4).narrowed() for first in (0, 4)]
+                x = k.vector([half.shuffle([lane]) for half in halves for lane in range(4)])
+            else:
+                x = load(channel, count)
+            return x, reduce(Value.__and__, tests) if tests else None
+
+        return read
+
+    def _normaliser(self, k: Builder, pixels: Pixels, rows: int, size: int) -> Callable[[Int, Value], Value]:
+        """Neighbouring work-items share a row. The variance takes a second pass, so a large mean cannot cancel it."""
+        assert self.norm_epsilon is not None
+        channels, parts = self.source.shape[1], norm_parts(self.source.shape[1], rows, size)
+        lanes, sharing = math.gcd(channels, 4), k.local_id() < parts * rows
+        row, part = k.min(k.local_id() // parts, rows - 1), k.local_id() % parts
+        batch, y, x = pixels(row)
+
+        def average(term: Callable[[Value], Value]) -> Value:
+            total = Variable(k.constant(0.0, lanes))
+            with k.loop(channels, 0, parts * lanes, unroll=8) as first:
+                channel = first + part * lanes
+                if channels % (parts * lanes) == 0:
+                    total.value = total.value + term(self.source.load(k, (batch, channel, y, x), lanes))
+                else:
+                    value = term(self.source.load(k, (batch, k.min(channel, channels - lanes), y, x), lanes))
+                    total.value = total.value + k.select(channel < channels, value, 0.0)
+            own = k.horizontal_reduce("add", total.value)
+            return group_reduce(k, "add", own, k.select(sharing, part, parts), parts, row, rows, size) * (1 / channels)
+
+        mean = average(lambda value: value)
+        gain = 1 / sqrt(average(lambda value: (value - mean) * (value - mean)) + self.norm_epsilon)
+        statistics = k.allocate("float32", 2 * rows, "local")
+        with k.when(sharing & (part < 1)):
+            statistics.store(2 * row, k.vector([mean, gain]))
+        k.barrier()
+
+        def normalise(row: Int, value: Value) -> Value:
+            both = statistics.load(2 * row, 2)
+            return (value - both.shuffle([0])) * both.shuffle([1])
+
+        return normalise
+
+
+def norm_parts(channels: int, rows: int, group_size: int) -> int:
+    """The work-items that share the statistics of one row."""
+    return min(group_size // rows, 16, channels // math.gcd(channels, 4))

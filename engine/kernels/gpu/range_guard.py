@@ -1,0 +1,80 @@
+"""Detects a tensor that float16 cannot hold. Nothing is calibrated or scaled, so every frame is checked.
+
+Work-items only ever set a flag to 1, so they need no atomics.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.ir.builder import Builder, Int, Type, Value
+from engine.ir.views import Storage, View
+from engine.kernels.common.precision import magnitude
+from engine.tensor import Array
+
+FLAG_BYTES = 16
+_OVERFLOW, _TINY, _ORDINARY = range(3)
+_LARGEST = 65504.0
+_SMALLEST = 2.0**-12
+"""If no element is larger, the rounding of subnormal numbers passes a quarter of float16's usual error."""
+_SAMPLED = 32
+"""Nearly every work-item has an ordinary value, so only so many of each work-group report one."""
+
+
+class Flags(Storage):
+    """Of one guard. A backend clears them before a frame, and checks them after it."""
+
+
+@dataclass(frozen=True)
+class RangeGuard:
+    """For one tensor."""
+
+    flags: View = field(default_factory=lambda: View(Flags(FLAG_BYTES), (FLAG_BYTES // 4,), (1,), 0, "int32"))
+
+    def note(self, values: Sequence[Value], gain: float = 1.0) -> None:
+        """Checks the values times `gain`."""
+        k = values[0].builder
+        peak = k.horizontal_reduce("max", reduce(k.max, map(magnitude, values)))
+        large, small = (int(np.float32(bound / gain).view(np.int32)) for bound in (_LARGEST, _SMALLEST))
+        overflow, tiny = peak > large, peak < small
+        with k.when((overflow | tiny | (k.local_id() < _SAMPLED)) & (peak > 0)):
+            flag = k.select(overflow, _OVERFLOW, k.select(tiny, _TINY, k.constant(_ORDINARY, 1, "index")))
+            self.flags.store(k, [flag], k.constant(1, 1, "int32"))
+
+
+class Output(NamedTuple):
+    """A vector that a work-item has computed. One that is not `valid` lies past an edge, and is not stored."""
+
+    place: Sequence[Int]
+    value: Value
+    valid: Value | bool = True
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A kernel's target, with a guard if it is stored in float16."""
+
+    view: View
+    guard: RangeGuard | None
+
+    @staticmethod
+    def of(view: View) -> "Destination":
+        return Destination(view, RangeGuard() if view.half else None)
+
+    def store(self, k: Builder, outputs: Sequence[Output], axis: int = 1) -> None:
+        for place, value, valid in outputs:
+            with k.when(valid):
+                self.view.store(k, place, value, axis)
+        if self.guard is not None:
+            self.guard.note(
+                [v if valid is True else k.select(k.value(valid, Type("bool")), v, 0.0) for _, v, valid in outputs]
+            )
+
+
+def out_of_range(memory: Array) -> bool:
+    """Whether, by these guards' flags, some tensor overflowed or had only tiny values."""
+    flags = memory.view(np.int32).reshape(-1, FLAG_BYTES // 4)
+    return bool((flags[:, _OVERFLOW] | (flags[:, _TINY] > flags[:, _ORDINARY])).any())

@@ -1,0 +1,64 @@
+"""What can be checked for an NVIDIA card without one: its source compiles, and no kernel spills its registers.
+
+Clang stands in for the driver's front end. `ptxas`, which allocates the registers, is NVIDIA's own.
+"""
+
+import re
+import shutil
+import subprocess
+from importlib.metadata import distributions
+from pathlib import Path
+
+import pytest
+
+from engine.backends.compute.trial import trial_graph
+from engine.backends.opencl import intrinsics
+from engine.backends.opencl.render import PRELUDE, render
+from engine.compiler import compile_graph
+from engine.compiler.schedules.candidates import covering
+from engine.networks import BUILT_IN
+from tests.gpus import LARGE_GPU, program_of
+
+LIBRARY = Path("/usr/lib/clc/nvptx64--nvidiacl.bc")
+CLANG = [
+    "clang-19", "-w", "-x", "cl", "-DNVIDIA", "-Dasm=__asm__", "-O3", "-S", "-march=sm_80",
+    "-target", "nvptx64-nvidia-nvcl", "-Xclang", "-target-feature", "-Xclang", "+ptx70",
+    "-Xclang", "-mlink-builtin-bitcode", "-Xclang", LIBRARY,
+]  # fmt: skip
+
+
+def spills(program, folder):
+    """The labels of the kernels that spill, with the bytes. Also returns the PTX."""
+    tools = [file.locate() for wheel in distributions(name="nvidia-cuda-nvcc-cu12") for file in wheel.files]
+    ptxas = next((path for path in tools if path.name == "ptxas"), None)
+    if not (ptxas and shutil.which(CLANG[0]) and LIBRARY.exists()):
+        pytest.skip("needs clang-19, libclc-19 and the wheel nvidia-cuda-nvcc-cu12")
+    kernels = {f"k{i}": kernel for i, kernel in enumerate({k.identity: k for k in program.kernels}.values())}
+    sources = [render(kernel, kernel.build(), name) for name, kernel in kernels.items()]
+    (folder / "all.cl").write_text("".join([PRELUDE, intrinsics.source(LARGE_GPU), *sources]))
+    subprocess.run([*CLANG, "all.cl", "-o", "all.ptx"], cwd=folder, check=True)
+    # The driver tells ptxas each kernel's work-group size, which limits its registers. Clang leaves that out.
+    ptx = re.sub(
+        r"\.entry (k\d+)\([^)]*\)", lambda entry: f"{entry[0]} .reqntid {kernels[entry[1]].group_size}",
+        (folder / "all.ptx").read_text(),
+    )  # fmt: skip
+    (folder / "all.ptx").write_text(ptx)
+    said = subprocess.run(
+        [ptxas, "-v", "-arch=sm_90", "all.ptx"], cwd=folder, check=True, capture_output=True, text=True
+    )
+    found = re.findall(r"properties for (k\d+)\s+(\d+) bytes stack frame", said.stderr)
+    assert len(found) == len(kernels)
+    return [(kernels[name].label, int(size)) for name, size in found if int(size)], ptx
+
+
+def test_each_kind_of_schedule(tmp_path):
+    program = compile_graph(trial_graph(gpu=True), ["output"], LARGE_GPU, fast_math=True, select=covering())
+    spilled, ptx = spills(program, tmp_path)
+    assert spilled == [] and "mma.sync" in ptx and "%globaltimer" in ptx
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fast_math", [False, True])
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_built_in_networks(name, fast_math, tmp_path):
+    assert spills(program_of(name, LARGE_GPU, fast_math), tmp_path)[0] == []
