@@ -227,6 +227,11 @@ def fully_connected(b):
         b.out(b.input(batch, inputs), FullyConnected(outputs), RELU)
     b.out(b.inner(2, 6, 3, 3), Convolution(18), Flatten(), FullyConnected(9, bias=False), BatchNormalization())
     b.out(b.add(b.input(2, 5), FullyConnected(20)), Eltwise("sub"), others=[b.input(20)])
+    # On tokens, as an imported network has it.
+    tokens = b.input(2, 5, 72)
+    s = b.add(tokens.branch(), nodes.LayerNormalization(-1), nodes.Reshape((10, 72)), FullyConnected(80))
+    b.add(s, nodes.Reshape((2, 5, 80)), nodes.Scale(), Activation("gelu"), nodes.Reshape((10, 80)), FullyConnected(72))
+    b.out(b.add(s, nodes.Reshape((2, 5, 72))), Eltwise("add"), others=[tokens])
 
 
 @case
@@ -262,6 +267,9 @@ def eltwise(b):
         b.out(b.inner(1, 17, 3, 5), Eltwise(kind), others=[b.input(1, 17, 3, 5)])
     for left, right in [((2, 1, 4, 1), (9, 1, 5)), ((), (3, 19)), ((), ()), ((5,), (2, 3, 1, 2, 5))]:
         b.out(b.input(*left), Eltwise("sub"), others=[b.input(*right)])
+    for kind in ("equal", "less", "less_equal", "mask"):
+        left, right = (b.input(21, values=b.random.integers(-1, 2, 21).astype(np.float32)) for _ in range(2))
+        b.out(left, Eltwise(kind), others=[right])
     s = b.inner(1, 8, 2, 2)
     b.out(s, Eltwise("mul"), others=[s.branch()])
     b.out(b.input(2, 6, 5), Eltwise("div"), others=[b.add(b.root.branch(), nodes.Const((6, 1)))])
@@ -295,6 +303,9 @@ def movement(b):
         b.out(b.inner(1, channels, 2, 3), ChannelShuffle(groups))
     b.out(b.inner(1, 5, 2, 3), RELU, layout=Layout.NHWC)
     b.out(b.input(2, 3).stage("stage"))
+    # An epilogue that goes on past views, with operands that can and cannot be viewed in the layer's shape.
+    s = b.add(b.inner(2, 5, 3, 4), Convolution(6), nodes.Reshape((2, 6, 12)), nodes.Permute((2, 0, 1)), nodes.Scale())
+    b.out(b.add(s, nodes.Reshape((8, 18))), Eltwise("sub"), others=[b.input(18)])
     b.out(b.inner(1, 4, 3, 3), nodes.Dummy((1, 17, 5, 5)), Convolution(8, 3, bias=True))
 
 
@@ -338,6 +349,12 @@ def attention(b):
         shapes = (depth, queries), (depth, keys), (outputs, keys)
         q, k, v = (b.inner(2, heads * channels, 1, tokens) for channels, tokens in shapes)
         b.out(q, nodes.Attention(heads), others=[k, v])
+    for shape in ((19, 21), (2, 1, 1, 21), (3, 19, 21)):
+        q, k, v = (b.add(b.inner(2, 4, 1, tokens), Convolution(24)) for tokens in (19, 21, 21))
+        bias = np.where(b.random.random(shape) < 0.3, np.finfo(np.float32).min, b.random.standard_normal(shape))
+        bias[..., 1:2, :] = -np.inf
+        constant = b.root.branch().add(nodes.Const(shape), value=bias.astype(np.float32))
+        b.out(q, nodes.Attention(3), others=[k, v, constant])
     # Planar inputs, and scores whose exponentials would overflow.
     x = b.input(1, 8, 3, 5, values=b.random.integers(-3, 4, (1, 8, 3, 5)).astype(np.float32))
     b.out(x.branch(), nodes.Attention(2, -30.0), others=[x, x])

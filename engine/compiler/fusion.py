@@ -14,6 +14,7 @@ from engine.nodes.window import POINT
 from engine.tensor import PICTURE
 
 ELEMENTWISE = nodes.Activation | nodes.Eltwise | nodes.Scale
+VIEWS = nodes.Reshape | nodes.Flatten | nodes.Permute
 _TAKES_EPILOGUE = ELEMENTWISE | nodes.FullyConnected | nodes.Pooling | nodes.Mean | nodes.LayerNormalization
 MOST_POST_OPS = 12
 """In one step. Each is emitted for every vector of a tile, and LLVM's compile time grows faster than the code."""
@@ -32,7 +33,7 @@ class Group:
     producer: "Group | None" = None
     """The step that gives `source` inside this one: a window's convolution, a chain's previous link, or a resize."""
     norm: Node | None = None
-    """A layer norm of `source`, in place of a prologue."""
+    """A layer norm of `source`. The prologue then holds at most the reshape between the two."""
     partial_means: bool = False
     """Whether a later step takes the global average of the output."""
     mean: Node | None = None
@@ -43,6 +44,19 @@ class Group:
         last = self.epilogue[-1] if self.epilogue else self.anchor
         assert last is not None
         return last
+
+    @property
+    def stored(self) -> Node:
+        """The node in whose shape the output is stored: the last before any reshape or permute in the epilogue."""
+        members = [self.anchor, *self.epilogue]
+        first_view = next((i for i, node in enumerate(self.epilogue) if isinstance(node.op, VIEWS)), len(self.epilogue))
+        stored = members[first_view]
+        assert stored is not None
+        return stored
+
+    @property
+    def has_views(self) -> bool:
+        return self.stored is not self.last
 
     @property
     def links(self) -> list["Group"]:
@@ -124,20 +138,32 @@ class Fuser:
             and not self._is_window(group.anchor)
         )
 
+    def _writer_of(self, name: str) -> list[Group]:
+        """The step that can take element-wise work on that tensor, and the views between them. Empty if none can."""
+        path: list[Group] = []
+        while name in self._fusible:
+            path.insert(0, group := self.groups[name])
+            if _takes_epilogue(group):
+                return path if group.anchor is not None or len(path) == 1 else []
+            if group.anchor is None or not isinstance(group.anchor.op, VIEWS):
+                break
+            name = group.source
+        return []
+
     def fuse_epilogues(self) -> None:
-        """Bias, residual and activation go into the step that gives their input."""
+        """Bias, residual and activation go into the step that gives their input, even across a reshape or a permute."""
         places = {name: place for place, name in enumerate(self._graph.nodes)}
         for node in self._graph:
             if not isinstance(node.op, ELEMENTWISE):
                 self.groups[node.name] = Group(node.inputs[0] if node.inputs else "", node)
                 continue
             whole = [name for name in node.inputs if self._graph[name].spec == node.spec]
-            writers = [name for name in whole if name in self._fusible and _takes_epilogue(self.groups[name])]
-            group = (
-                self.groups.pop(max(writers, key=places.__getitem__))
-                if writers
-                else Group([*whole, *node.inputs][0], None)
-            )
+            if paths := [path for name in whole if (path := self._writer_of(name))]:
+                path = max(paths, key=lambda path: places[path[0].last.name])
+                group, *views = (self.groups.pop(step.last.name) for step in path)
+                group.epilogue += [view.last for view in views]
+            else:
+                group = Group([*whole, *node.inputs][0], None)
             group.epilogue.append(node)
             self.groups[node.name] = group
 
@@ -156,7 +182,12 @@ class Fuser:
         for group in list(self.groups.values()):
             if group.anchor is not None and self._is_window(group.anchor) and group.source in self._fusible:
                 feeder = self.groups[group.source]
-                if feeder.anchor is not None and self._dense(feeder) and worthwhile(feeder.anchor, group.anchor):
+                if (
+                    feeder.anchor
+                    and self._dense(feeder)
+                    and not feeder.has_views
+                    and worthwhile(feeder.anchor, group.anchor)
+                ):
                     group.producer = self.groups.pop(group.source)
 
     def fuse_means(self) -> None:
@@ -164,29 +195,51 @@ class Fuser:
         for name, group in list(self.groups.items()):
             if is_mean(group):
                 writer = self.groups.get(group.source)
-                if writer and writer.anchor and self._is_window(writer.anchor) and writer.mean is None:
+                if (
+                    writer
+                    and writer.anchor
+                    and self._is_window(writer.anchor)
+                    and not (writer.mean or writer.has_views)
+                ):
                     writer.mean = self.groups.pop(name).anchor
 
     def fuse_norms(self) -> None:
         """A layer norm over the channels runs inside the linear layer after it."""
         for group in list(self.groups.values()):
-            if group.anchor and _is_pointwise(group.anchor) and not group.prologue and group.source in self._fusible:
-                feeder = self.groups[group.source]
-                norm = feeder.last
-                if norm is feeder.anchor and isinstance(norm.op, nodes.LayerNormalization) and norm.op.axis % 4 == 1:
-                    del self.groups[group.source]
-                    group.source, group.norm = feeder.source, norm
+            if group.anchor is None or group.prologue or group.source not in self._fusible:
+                continue
+            feeder, between = self.groups[group.source], []
+            if isinstance(group.anchor.op, nodes.FullyConnected):
+                if (
+                    isinstance(feeder.last.op, nodes.Reshape)
+                    and feeder.anchor is feeder.last
+                    and feeder.source in self._fusible
+                ):
+                    feeder, between = self.groups[feeder.source], [feeder.last]
+                shape = feeder.last.spec.shape
+                axis = len(shape) - 1 if shape[-1:] == group.anchor.weights["weight"].shape[1:] else None
+            else:
+                axis = 1 if _is_pointwise(group.anchor) else None
+            norm = feeder.last
+            if (
+                norm is feeder.anchor
+                and isinstance(norm.op, nodes.LayerNormalization)
+                and norm.op.axis % len(norm.spec.shape) == axis
+            ):
+                for node in (norm, *between):
+                    del self.groups[node.name]
+                group.source, group.norm, group.prologue = feeder.source, norm, between
 
     def mark_partial_means(self) -> None:
         """A window with a producer has work-groups, each of which can sum its part of squeeze-and-excite's mean."""
         for group in self.groups.values():
-            if is_mean(group) and (writer := self.groups[group.source]).producer is not None:
+            if is_mean(group) and (writer := self.groups[group.source]).producer and not writer.has_views:
                 writer.partial_means = True
 
     def fuse_chains(self) -> None:
         """A mean runs inside the layer that reads it, and a small such layer inside the next one."""
         for group in list(self.groups.values()):
-            alone = not (group.prologue or group.norm or group.producer)
+            alone = not (group.prologue or group.norm or group.producer or group.has_views)
             if (
                 group.anchor
                 and alone

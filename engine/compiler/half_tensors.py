@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from engine import nodes
-from engine.compiler.fusion import Group
+from engine.compiler.fusion import VIEWS, Group
 from engine.graph import Graph
 
-_VIEWS = nodes.Reshape | nodes.Flatten | nodes.Permute | nodes.Slice
+_VIEWS = VIEWS | nodes.Slice
 _LAYERS = nodes.Convolution | nodes.FullyConnected | nodes.Pooling | nodes.Attention
 
 
@@ -41,7 +41,7 @@ def half_tensors(graph: Graph, groups: Sequence[Group], kept: Collection[str]) -
 
     def has_guard(group: Group) -> bool:
         op = None if group.anchor is None else group.anchor.op
-        shape = group.last.spec.shape
+        shape = group.stored.spec.shape
         return (
             isinstance(op, _LAYERS)
             and not isinstance(op, nodes.Deconvolution)
@@ -49,4 +49,4 @@ def half_tensors(graph: Graph, groups: Sequence[Group], kept: Collection[str]) -
             and not (isinstance(op, nodes.Pooling) and op.kernel is None)
         )
 
-    return {group.last.name for group in groups if has_guard(group) and may_be_half(group.last.name)}
+    return {group.stored.name for group in groups if has_guard(group) and may_be_half(group.last.name)}

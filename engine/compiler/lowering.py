@@ -9,15 +9,16 @@ import numpy as np
 
 from engine import nodes
 from engine.compiler import problems
-from engine.compiler.fusion import Group, is_mean, is_window
+from engine.compiler.fusion import VIEWS, Group, is_mean, is_window
 from engine.compiler.layouts import Layouts, concatenation_parts
 from engine.compiler.schedules import Scheduler
 from engine.graph import Graph, Node
 from engine.ir.views import View
+from engine.kernels.common import postops
 from engine.kernels.common.elementwise import DequantizeKernel, Map, Pointwise, QuantizeKernel, Resample, Shuffle
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.picture import HorizontalResize, ResizeArguments, VerticalResize
-from engine.kernels.common.postops import ActivationOp, AffineOp, BinaryOp, PostOp, PostOps
+from engine.kernels.common.postops import ActivationOp, AffineOp, BinaryOp, PostOps
 from engine.kernels.common.precision import narrowest
 from engine.kernels.common.problems import AttentionProblem, ChainProblem, ConvProblem, Pool, WindowProblem
 from engine.kernels.common.reductions import REDUCTIONS, LayerNorm, LocalResponse, Reduce, SoftmaxKernel
@@ -41,12 +42,26 @@ class Lowering:
     def lower(self, group: Group) -> list[Kernel]:
         """The groups that it reads must have been lowered."""
         self._kernels = []
-        self.views[group.last.name] = self._group(group)
+        view = self._group(group)
+        for node in group.epilogue:
+            view = self._viewed(view, node) if isinstance(node.op, VIEWS) else view
+        self.views[group.last.name] = view
         return self._kernels
+
+    def _viewed(self, source: View, node: Node) -> View:
+        if isinstance(node.op, nodes.Permute):
+            return source.permute(node.op.order or (0,))
+        return self._reshaped(source, node.spec.shape or (1,))
+
+    def _unviewed(self, result: View, node: Node) -> View:
+        """The reverse of `_viewed`."""
+        if isinstance(node.op, nodes.Permute):
+            return result.permute(np.argsort(node.op.order or (0,)).tolist())
+        return self._reshaped(result, self._graph[node.inputs[0]].spec.shape or (1,))
 
     def _group(self, group: Group) -> View:
         node, machine = group.anchor, self._machine
-        output = partial(self._layouts.output, group.last.name)
+        output = partial(self._layouts.output, group.stored.name)
         if node is None:
             source = self.views[group.source].broadcast(group.last.spec.shape or (1,))
             return self._add(Map(machine, source, output(source), self._post_ops(group.epilogue, group.source)))
@@ -74,14 +89,13 @@ class Lowering:
             case nodes.Attention():
                 return self._attention(node, op)
             case nodes.Convolution():
-                return self._product(self._convolution(group), output())
+                return self._product(self._convolution(group, epilogue), output())
             case nodes.FullyConnected():
                 rows = self._reshaped(source, (shape[0], source.size // shape[0]))
-                self._product(problems.fully_connected(node, rows, epilogue), problems.as_pixels(output()))
-            case nodes.Reshape() | nodes.Flatten():
-                return self._reshaped(source, shape)
-            case nodes.Permute():
-                return source.permute(op.order or (0,))
+                problem = problems.after_norm(problems.fully_connected(node, rows, epilogue), group.norm)
+                self._product(problem, problems.as_pixels(output()))
+            case nodes.Reshape() | nodes.Flatten() | nodes.Permute():
+                return self._viewed(source, node)
             case nodes.Slice():
                 return source.take(*op.selection(source.shape))
             case nodes.Concatenate():
@@ -142,21 +156,22 @@ class Lowering:
         return self._copy(source, self._layouts.temporary(source.shape))
 
     def _post_ops(self, chain: Sequence[Node], source: str) -> PostOps:
-        """For a chain of element-wise nodes, of which the first reads `source`."""
-        ops: list[PostOp] = []
+        """For a chain of element-wise nodes and views, of which the first reads `source`. They all get its shape."""
+        ops: PostOps = ()
         approximate = self._fast_math and self._machine.fast_type is not None
-        for node in chain:
+        for place, node in reversed(list(enumerate(chain))):
             if isinstance(node.op, nodes.Activation):
-                ops.append(ActivationOp(node.op.kind, *node.op.parameters, approximate=approximate))
+                ops = ActivationOp(node.op.kind, *node.op.parameters, approximate=approximate), *ops
             elif isinstance(node.op, nodes.Eltwise):
                 left, right = node.inputs
-                swapped = left != source
+                swapped = left != (chain[place - 1].name if place else source)
                 other = self.views[left if swapped else right].broadcast(node.spec.shape or (1,))
-                ops.append(BinaryOp(node.op.kind, other, swapped))
+                ops = BinaryOp(node.op.kind, other, swapped), *ops
+            elif isinstance(node.op, nodes.Scale):
+                ops = _affine(node, 1), *ops
             else:
-                ops.append(_affine(node, 1))
-            source = node.name
-        return tuple(ops)
+                ops = postops.mapped(ops, partial(self._unviewed, node=node))
+        return ops
 
     def _with_precision(self, problem: ConvProblem) -> ConvProblem:
         """A narrow B is scaled when it is packed, so a computed B stays in float32."""
@@ -168,12 +183,11 @@ class Lowering:
         self._kernels += self._scheduler.convolution(self._with_precision(problem), target)
         return target
 
-    def _convolution(self, group: Group) -> ConvProblem:
+    def _convolution(self, group: Group, epilogue: PostOps) -> ConvProblem:
         assert group.anchor is not None
         prologue = self._post_ops(group.prologue, group.source)
-        epilogue = self._post_ops(group.epilogue, group.anchor.name)
         problem = problems.convolution(group.anchor, self._channels_last(self.views[group.source]), prologue, epilogue)
-        return problem if group.norm is None else problems.after_norm(problem, group.norm)
+        return problems.after_norm(problem, group.norm)
 
     def _chain(self, group: Group) -> View:
         """A global average, and the layers that are fused behind it."""
@@ -214,9 +228,10 @@ class Lowering:
     def _attention(self, node: Node, op: nodes.Attention) -> View:
         inputs, output = [self.views[name] for name in node.inputs], self._layouts.temporary(node.spec.shape)
         output = output.in_half() if node.name in self._half else output
-        query, key, value, target = (self._heads(x, op.heads) for x in (*inputs, output))
-        scale = op.scale_for(inputs[0].shape)
-        self._kernels += self._scheduler.attention(AttentionProblem(query, key, value, target, scale))
+        query, key, value, target = (self._heads(x, op.heads) for x in (*inputs[:3], output))
+        scale, scores = op.scale_for(inputs[0].shape), op.scores_shape(inputs[0].shape, inputs[1].shape)
+        bias = inputs[3].broadcast(scores) if len(inputs) > 3 else None
+        self._kernels += self._scheduler.attention(AttentionProblem(query, key, value, target, scale, bias))
         return output
 
     def _heads(self, source: View, heads: int) -> View:
@@ -232,8 +247,12 @@ class Lowering:
         if group.producer is None:
             source = self._channels_last(self.views[group.source])
         else:
-            source = self._with_precision(self._convolution(group.producer))
-        target, mean = self._layouts.output(group.last.name), None
+            anchor = group.producer.anchor
+            assert anchor is not None
+            source = self._with_precision(
+                self._convolution(group.producer, self._post_ops(group.producer.epilogue, anchor.name))
+            )
+        target, mean = self._layouts.output(group.stored.name), None
         if group.mean is not None:
             mean = self.views[group.mean.name] = self._layouts.output(group.mean.name)
         filter: ConvProblem | Pool

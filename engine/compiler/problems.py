@@ -27,8 +27,10 @@ def convolution(node: Node, source: View, prologue: PostOps, epilogue: PostOps) 
     return ConvProblem(source, weight, bias, node.spec.shape, axes[0], axes[1], node.op.groups, prologue, epilogue)
 
 
-def after_norm(problem: ConvProblem, norm: Node) -> ConvProblem:
-    """The same layer on the input of its layer norm, whose scale and shift go into the weights."""
+def after_norm(problem: ConvProblem, norm: Node | None) -> ConvProblem:
+    """The same layer on the input of its layer norm, if it has one. The scale and shift go into the weights."""
+    if norm is None:
+        return problem
     assert isinstance(norm.op, LayerNormalization)
     weight, scale, shift = problem.constant_weight, norm.weights["weight"], norm.weights["bias"]
     scaled = Weight.derive("after norm", weight.shape, lambda w, s: w * s[:, None, None], weight, scale)

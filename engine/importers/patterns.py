@@ -7,11 +7,13 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from engine.graph import Node
 from engine.importers.builder import Computed, GraphBuilder
+from engine.importers.constants import derived
 from engine.nodes import (
     Activation,
     Attention,
@@ -156,24 +158,87 @@ def shuffled(b: GraphBuilder, x: Computed, shape: Shape) -> Computed | None:
 
 
 def attention(b: GraphBuilder, weights: Computed, value: Computed) -> Computed | None:
-    """`weights @ value` as one Attention node, if `weights` is a softmax of a product, which may be scaled."""
+    """`weights @ value` as one Attention node, if `weights` is a softmax of a product, with any scale or bias."""
     softmax, rank = weights.node, len(weights.shape)
-    if softmax.op == Activation("replace_nan", 0.0):  # It guards rows that are wholly masked, and there is no mask.
+    if guarded := softmax.op == Activation("replace_nan", 0.0):
         (softmax,) = b.sources(softmax)
-    if weights.moved or rank not in (3, 4) or softmax.op not in (Softmax(-1), Softmax(rank - 1)):
+    if weights.moved or rank < 3 or softmax.op not in (Softmax(-1), Softmax(rank - 1)):
         return None
-    product, scale = _unscaled(b, b.sources(softmax)[0])
-    if not isinstance(product.op, MatMul):
+    product, scale, terms = _scores(b, b.sources(softmax)[0])
+    if not isinstance(product.op, MatMul) or product.spec.shape != weights.shape:
         return None
-    (query, query_scale), (key, key_scale) = (_unscaled(b, node) for node in b.sources(product))
+    (query, query_scale), (key, key_scale) = (_unscaled_operand(b, node) for node in b.sources(product))
     batch = weights.shape[:-2]
-    if any(shape[:-2] != batch for shape in (query.spec.shape, key.spec.shape, value.shape)):
+    if any(shape[:-2] != batch for shape in (query.shape, key.shape, value.shape)):
+        return None
+    bias = _bias(b, terms, weights.shape) if terms else None
+    # PyTorch's guard gives zeros for a query whose keys are all masked, which Attention does not.
+    if terms and (bias is None or (guarded and _may_mask_a_row(bias))):
         return None
     heads, swapped = math.prod(batch[1:]), (*range(rank - 2), rank - 1, rank - 2)
-    operands = Computed.of(query).transposed(swapped), Computed.of(key), value.transposed(swapped)
+    operands = query.transposed(swapped), key, value.transposed(swapped)
     inputs = [b.plain(b.reshape(x, (batch[0], -1, x.shape[-1]))) for x in operands]
-    result = Computed.of(b.add(Attention(heads, scale * query_scale * key_scale), *inputs, name=""))
+    op = Attention(heads, scale * query_scale * key_scale)
+    result = Computed.of(b.add(op, *inputs, *([bias] if bias else []), name=""))
     return b.reshape(result, (*batch, value.shape[-1], weights.shape[-2])).transposed(swapped)
+
+
+class _Term(NamedTuple):
+    """`factor * node` is added to the scores while they have that shape."""
+
+    node: Node
+    factor: float
+    shape: Shape
+
+
+def _scores(b: GraphBuilder, node: Node) -> tuple[Node, float, list[_Term]]:
+    """What comes before any scales, reshapes and added terms, with its scale and those terms."""
+    scale, terms = 1.0, list[_Term]()
+    while len(terms) < _MOST_PIECES:
+        node, factor = _unscaled(b, node)
+        scale *= factor
+        if isinstance(node.op, Reshape):
+            (node,) = b.sources(node)
+        elif node.op == Eltwise("add"):
+            scores, term = sorted(b.sources(node), key=lambda x: (isinstance(x.op, Const), x.spec != node.spec))
+            terms.append(_Term(term, scale, node.spec.shape))
+            node = scores
+        else:
+            break
+    return node, scale, terms
+
+
+def _bias(b: GraphBuilder, terms: list[_Term], shape: Shape) -> Node | None:
+    """The terms' sum, for scores of that shape as (batch, heads, queries, keys). Several must be constants."""
+    whole = (shape[0], math.prod(shape[1:-2]), *shape[-2:])
+    (node, factor, added_to), *others = terms
+    sides = (1,) * (len(shape) - len(node.spec.shape)) + node.spec.shape
+    if not others and factor == 1 and added_to == shape and math.prod(sides[1:-2]) in (1, whole[1]):
+        sides = (sides[0], math.prod(sides[1:-2]), *sides[-2:])
+        if isinstance(node.op, Const):
+            return b.add(Const(sides), value=node.weights["value"].reshape(*sides))
+        return b.plain(b.reshape(Computed.of(node), sides))
+    if not all(isinstance(term.node.op, Const) for term in terms):
+        return None
+    recipe = [(term.factor, term.shape) for term in terms]
+
+    def total(*values: Array) -> Array:
+        parts = zip(values, recipe, strict=True)
+        return np.asarray(sum(np.broadcast_to(x * factor, shape).reshape(whole) for x, (factor, shape) in parts))
+
+    return b.add(Const(whole), value=derived(("bias", recipe), whole, total, *(t.node.weights["value"] for t in terms)))
+
+
+def _may_mask_a_row(bias: Node) -> bool:
+    return not isinstance(bias.op, Const) or bool(np.isneginf(bias.weights["value"].load()).all(-1).any())
+
+
+def _unscaled_operand(b: GraphBuilder, node: Node) -> tuple[Computed, float]:
+    """As `_unscaled`, for scales on either side of a transposition."""
+    outer, after = _unscaled(b, node)
+    x = b.through(Computed.of(outer))
+    inner, before = _unscaled(b, x.node)
+    return replace(x, node=inner), before * after
 
 
 def _unscaled(b: GraphBuilder, node: Node) -> tuple[Node, float]:

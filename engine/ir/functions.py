@@ -14,6 +14,12 @@ _EXP2 = (1.326472848e-3, 9.671512991e-3, 5.550733581e-2, 2.402224243e-1, 6.93147
 _EXP2_APPROXIMATE = (5.500892922e-2, 2.422109693e-1, 6.932829022e-1, 1.0)
 # Abramowitz and Stegun, 7.1.26: an absolute error of 1.5e-7.
 _ERFC = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0.0)
+# Fitted to log2(P(Z > x)) from 0 to 6: an absolute error in GELU of 1e-5.
+_LOG2_TAIL = (0.00386530468, -0.0440745652, -0.468022445, -1.14736765, -1.00048046)
+# Taylor's series of (sin(x) - x) / x ** 3, and pi in parts that are short enough to multiply with no rounding.
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(6, 0, -1))
+_PI_PARTS = 3.140625, 0.0009675025939941406, 1.5099579909783765e-07
+_COMPARISONS = {"equal": "eq", "less": "lt", "less_equal": "le"}
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -76,6 +82,17 @@ def _silu(x: Value, approximate: bool) -> Value:
     return _logistic(x, x, 1.0, approximate)
 
 
+def _gelu(x: Value, approximate: bool) -> Value:
+    """`max(x, 0) - abs(x) * P(Z > abs(x))`. The approximate tail is a power of 2, and so needs no division."""
+    k = x.builder
+    if approximate:
+        size = k.min(abs(x), 6.0)
+        fraction, power = _exp2_parts(polynomial(size, _LOG2_TAIL), True)
+        return k.max(x, 0.0) - size * fraction * power
+    size = k.min(abs(x), 12.0)
+    return k.fma(size * -0.5, _erfc(size * 0.5**0.5), k.max(x, 0.0))
+
+
 def _gelu_tanh(x: Value, approximate: bool) -> Value:
     x = x.builder.max(x, -10.0)
     return _logistic(x, x * x.builder.fma(x * x, 0.044715, 1.0), 2 * math.sqrt(2 / math.pi), approximate)
@@ -94,6 +111,31 @@ def _tanh(x: Value) -> Value:
     # Near zero the quotient would lose its digits.
     series = x * polynomial(x * x, (-17 / 315, 2 / 15, -1 / 3, 1.0))
     return x.builder.select(abs(x) < 0.2, series, _logistic(2.0, x.builder.max(x, -44.0), 2.0) - 1)
+
+
+def _floor(x: Value) -> Value:
+    nearest = x.builder.apply("rint", x)
+    return x.builder.select(nearest > x, nearest - 1, nearest)
+
+
+def _sine(x: Value, quarter_turns: int = 0) -> Value:
+    """Of `x` plus so many right angles. Up to 10,000 the error is below 1e-6, and beyond that it grows with `x`."""
+    k = x.builder
+    turns = k.apply("rint", k.fma(x, 1 / math.pi, quarter_turns / 2))
+    rest = x
+    for part in _PI_PARTS:
+        rest = k.fma(turns - quarter_turns / 2, -part, rest)
+    rest = k.clamp(rest, -2.0, 2.0)
+    sine = k.fma(rest * (rest * rest), polynomial(rest * rest, _SINE), rest)
+    return k.select((k.apply("rint", turns * 0.5) * 2.0).equals(turns), sine, -sine)
+
+
+def binary(kind: str, a: Value, b: Value) -> Value:
+    """The kernels of `nodes.Eltwise`."""
+    k = a.builder
+    if kind in _COMPARISONS:
+        return k.select(k.apply(_COMPARISONS[kind], a, b, element="bool"), 1.0, 0.0)
+    return k.select(b.equals(0.0), 0.0, a) if kind == "mask" else k.combine(kind, a, b)
 
 
 def from_half(bits: Value) -> Value:
@@ -127,10 +169,12 @@ def _hard_sigmoid(x: Value, slope: float, middle: float) -> Value:
 ACTIVATIONS: dict[str, Callable[[Value, float, float, bool], Value]] = {
     "abs": lambda x, a, b, approximate: abs(x),
     "clip": lambda x, a, b, approximate: _clip(x, a, b),
+    "cos": lambda x, a, b, approximate: _sine(x, 1),
     "elu": lambda x, a, b, approximate: x.builder.select(x < 0, (exp(x) - 1) * a, x),
     "erf": lambda x, a, b, approximate: _with_sign(1 - _erfc(abs(x)), x),
     "exp": lambda x, a, b, approximate: exp(x),
-    "gelu": lambda x, a, b, approximate: x.builder.fma(abs(x) * -0.5, _erfc(abs(x) * 0.5**0.5), x.builder.max(x, 0.0)),
+    "floor": lambda x, a, b, approximate: _floor(x),
+    "gelu": lambda x, a, b, approximate: _gelu(x, approximate),
     "gelu_tanh": lambda x, a, b, approximate: _gelu_tanh(x, approximate),
     "hard_sigmoid": lambda x, a, b, approximate: _hard_sigmoid(x, a, b),
     "hard_swish": lambda x, a, b, approximate: x * _hard_sigmoid(x, 1 / 6, 0.5),
@@ -140,11 +184,19 @@ ACTIVATIONS: dict[str, Callable[[Value, float, float, bool], Value]] = {
     "relu": lambda x, a, b, approximate: _clip(x, 0.0, math.inf),
     "relu6": lambda x, a, b, approximate: _clip(x, 0.0, 6.0),
     "replace_nan": lambda x, a, b, approximate: x.builder.select(x.equals(x), x, a),
+    "round": lambda x, a, b, approximate: x.builder.apply("rint", x),
     "sigmoid": lambda x, a, b, approximate: _logistic(1.0, x.builder.max(x, -88.0)),
     "silu": lambda x, a, b, approximate: _silu(x, approximate),
+    "sin": lambda x, a, b, approximate: _sine(x),
     "softplus": lambda x, a, b, approximate: x.builder.max(x, 0.0) + _log1p(exp(-abs(x))),
     "sqrt": lambda x, a, b, approximate: sqrt(x),
     "square": lambda x, a, b, approximate: x * x,
     "tanh": lambda x, a, b, approximate: _tanh(x * b) * a,
 }
 """The kernels of `nodes.Activation`. With `approximate`, for fast math, four digits are enough."""
+
+
+def biased_score(product: Value, scale: float, bias: Value | None, lowest: float) -> Value:
+    """Attention's `scale * product + bias` as an exponent of 2. With a bias, it is at least `lowest`."""
+    k, score = product.builder, product * (scale * _LOG2_E)
+    return score if bias is None else k.max(k.fma(k.max(bias, lowest), _LOG2_E, score), lowest)

@@ -9,37 +9,53 @@ import numpy as np
 from engine.nodes.base import Op, Weights, require
 from engine.tensor import Array, Shape, Spec
 
+MASKED = -1e38
+"""Lower scores are raised to this, so that no kernel meets an infinity."""
+
 
 @dataclass(frozen=True)
 class Attention(Op):
-    """`softmax(scale * Q K^T) V` for each head. The inputs are the queries, keys and values.
+    """`softmax(scale * Q K^T + bias) V` for each head. The inputs are the queries, keys and values, and maybe a bias.
 
     Each is (batch, channels, ...), with its tokens on the remaining axes and its heads side by side in the channels.
-    Left out, `scale` is one over the root of a head's channels.
+    Left out, `scale` is one over the root of a head's channels. The bias is broadcast to (batch, heads, queries,
+    keys). A mask is a bias of minus infinity, and a query whose keys are all masked gives them equal weights.
     """
 
     heads: int = 1
     scale: float | None = None
-    arity = 3
+    arity = None
 
     def scale_for(self, query: Shape) -> float:
         return (query[1] // self.heads) ** -0.5 if self.scale is None else self.scale
 
+    def scores_shape(self, query: Shape, key: Shape) -> Shape:
+        return query[0], self.heads, math.prod(query[2:]), math.prod(key[2:])
+
     def shape(self, *inputs: Shape) -> Shape:
-        query, key, value = inputs
-        require(min(map(len, inputs)) >= 3, "its inputs need a batch, channels and tokens")
+        require(len(inputs) in (3, 4), f"it takes 3 or 4 inputs, not {len(inputs)}")
+        query, key, value = inputs[:3]
+        require(min(map(len, inputs[:3])) >= 3, "its inputs need a batch, channels and tokens")
         fits = query[:2] == key[:2] and (key[0], *key[2:]) == (value[0], *value[2:])
         require(fits, f"queries {query}, keys {key} and values {value} do not fit together")
         divides = self.heads >= 1 and query[1] % self.heads == 0 and value[1] % self.heads == 0
         require(divides, f"{query[1]} and {value[1]} channels do not both split into {self.heads} heads")
+        for bias in inputs[3:]:
+            scores = self.scores_shape(query, key)
+            fits = len(bias) <= 4 and all(
+                side in (1, whole) for side, whole in zip(bias[::-1], scores[::-1], strict=False)
+            )
+            require(fits, f"a bias of shape {bias} does not broadcast to the scores, {scores}")
         return query[0], value[1], *query[2:]
 
     def flops(self, inputs: Sequence[Spec], output: Spec) -> int:
         return 2 * (inputs[0].size + output.size) * math.prod(inputs[1].shape[2:])
 
     def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
-        query, key, value = (x.reshape(len(x), self.heads, x.shape[1] // self.heads, -1) for x in inputs)
+        query, key, value = (x.reshape(len(x), self.heads, x.shape[1] // self.heads, -1) for x in inputs[:3])
         scores = key.swapaxes(2, 3) @ query * self.scale_for(inputs[0].shape)
+        for bias in inputs[3:]:
+            scores = np.maximum(scores + np.broadcast_to(bias, scores.swapaxes(2, 3).shape).swapaxes(2, 3), MASKED)
         powers = np.exp(scores - scores.max(2, keepdims=True))
         result = value @ (powers / powers.sum(2, keepdims=True))
         return np.asarray(result.reshape(self.shape(*(x.shape for x in inputs))))

@@ -11,15 +11,21 @@ from engine.nodes.base import Op, Weights, require
 from engine.tensor import F32, Array, DataType, Shape, Spec
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
+_FAR_BELOW = -1e30
+"""Gated activations are zero there, and so also at minus infinity."""
 
 ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "abs": lambda x, a, b: np.abs(x),
     "clip": lambda x, a, b: np.minimum(np.maximum(x, a), b),
+    "cos": lambda x, a, b: np.cos(x),
     "elu": lambda x, a, b: np.where(x < 0, a * np.expm1(x), x),
     "erf": lambda x, a, b: _erf(x),
     "exp": lambda x, a, b: np.exp(x),
-    "gelu": lambda x, a, b: x / 2 * (1 + _erf(x / math.sqrt(2))),
-    "gelu_tanh": lambda x, a, b: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    "floor": lambda x, a, b: np.floor(x),
+    "gelu": lambda x, a, b: np.maximum(x, _FAR_BELOW) / 2 * (1 + _erf(x / math.sqrt(2))),
+    "gelu_tanh": lambda x, a, b: (
+        np.maximum(x, _FAR_BELOW) / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    ),
     "hard_sigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "hard_swish": lambda x, a, b: x * np.clip(x / 6 + 0.5, 0, 1),
     "leaky_relu": lambda x, a, b: np.where(x < 0, a * x, x),
@@ -28,8 +34,10 @@ ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "relu": lambda x, a, b: np.maximum(x, 0),
     "relu6": lambda x, a, b: np.clip(x, 0, 6),
     "replace_nan": lambda x, a, b: np.where(np.isnan(x), a, x),
+    "round": lambda x, a, b: np.rint(x),
     "sigmoid": lambda x, a, b: 1 / (1 + np.exp(-x)),
-    "silu": lambda x, a, b: x / (1 + np.exp(-x)),
+    "silu": lambda x, a, b: np.maximum(x, _FAR_BELOW) / (1 + np.exp(-x)),
+    "sin": lambda x, a, b: np.sin(x),
     "softplus": lambda x, a, b: np.logaddexp(x, 0),
     "sqrt": lambda x, a, b: np.sqrt(x),
     "square": lambda x, a, b: x * x,
@@ -49,7 +57,12 @@ ELTWISE: dict[str, Callable[[Array, Array], Array]] = {
     "div": np.divide,
     "max": np.maximum,
     "min": np.minimum,
+    "equal": lambda a, b: (a == b).astype(np.float32),
+    "less": lambda a, b: (a < b).astype(np.float32),
+    "less_equal": lambda a, b: (a <= b).astype(np.float32),
+    "mask": lambda a, b: np.where(b == 0, np.float32(0), a),
 }
+"""A comparison gives 1 or 0. `mask` is the first operand, or zero where the second is zero."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +101,7 @@ class Eltwise(Op):
             raise GraphError(f"shapes {inputs[0]} and {inputs[1]} do not broadcast") from None
 
     def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
-        return ELTWISE[self.kind](inputs[0], inputs[1])
+        return np.asarray(ELTWISE[self.kind](inputs[0], inputs[1]))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from engine.importers.builder import TO_NCHW, TO_NHWC, Computed, FileTensor, pru
 from engine.importers.constants import Constant
 from engine.importers.onnx.file import OnnxFile
 from engine.importers.onnx.host_outputs import HostOutputs
-from engine.importers.onnx.operators.arithmetic import NanMask
 from engine.importers.onnx.operators.movement import Parts
 from engine.importers.onnx.operators.types import DATA_TYPES
 from engine.importers.onnx.translation import Translation
@@ -74,8 +73,11 @@ def translated(
     if not outputs:
         raise InputError(f"{file.path}: none of its outputs depends on its input")
 
+    types = translation.integers.types
+
     def declared(results: Mapping[str, Array]) -> list[Any]:
         found: dict[str, Any] = constants | {name: results[node] for name, node in outputs.items()}
+        found |= {name: found[name].astype(dtype) for name, dtype in types.items() if name in outputs}
         if host.made:
             found |= host.compute({name: found[name] for name in host.reads})
         return [found[output.name] for output in file.model.graph.output]
@@ -141,8 +143,6 @@ def _input(translation: Translation, spec: Spec, layout: Layout) -> Computed:
 def _output(translation: Translation, given: onnx.ValueInfoProto, x: FileTensor) -> Node:
     b = translation.builder
     b.name, b.operator = b.unused(str(given.name)), ""
-    if isinstance(x, NanMask):
-        raise GraphError("it is the result of IsNaN, which only Where can read")
     if isinstance(x, Parts):
         raise GraphError("a sequence is not supported")
     if isinstance(x, Constant) and x.dtype not in (F32.numpy, F16.numpy):
@@ -150,6 +150,7 @@ def _output(translation: Translation, given: onnx.ValueInfoProto, x: FileTensor)
     node, dtype = b.plain(x), DATA_TYPES.get(given.type.tensor_type.elem_type or onnx.TensorProto.FLOAT)
     if dtype == F16 and node.spec.dtype == F32:
         node = b.add(Quantize(F16), node, name=b.unused(f"{b.name}.to_half"))
-    if dtype is None or dtype.storage != node.spec.dtype.storage:
+    is_held = given.name in translation.integers.types
+    if not is_held and (dtype is None or dtype.storage != node.spec.dtype.storage):
         raise GraphError(f"the type {_type_name(given)} is not supported")
     return b.graph.add(b.name, Output(), [node.name])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -16,8 +17,8 @@ from engine.importers.builder import Computed, FileTensor, GraphBuilder
 from engine.importers.constants import Constant
 from engine.importers.onnx.file import OnnxFile
 from engine.importers.onnx.folding import fold, foldable, inferred
+from engine.importers.onnx.integers import Integers
 from engine.importers.onnx.operators import OPERATORS
-from engine.importers.onnx.operators.arithmetic import NanMask
 from engine.importers.onnx.operators.types import DATA_TYPES
 from engine.nodes import Dummy
 from engine.nodes.base import require
@@ -38,6 +39,7 @@ class Translation:
     def __init__(self, file: OnnxFile, taken: Collection[str]) -> None:
         self.file = file
         self.builder = GraphBuilder(file.path.name, file.opset)
+        self.integers = Integers(self.builder)
         self.values: dict[str, FileTensor | None] = {**dict.fromkeys(file.texts), **file.constants}
         self._problems: dict[str, list[str]] = defaultdict(list)
         self._needed: set[str] = set()
@@ -127,7 +129,6 @@ class Translation:
         """Empty for a node that is refused, or that reads what a refused one gives."""
         kind, complete = node.op_type, all(x is not None for x in inputs.values())
         attributes = {attribute.name: _setting(attribute) for attribute in node.attribute}
-        require(kind == "Where" or not any(isinstance(x, NanMask) for x in inputs.values()), "it reads an IsNaN")
         constants = {source: x for source, x in inputs.items() if isinstance(x, Constant)}
         if kind == "Constant":
             return {node.output[0]: self._constant(attributes)}
@@ -135,6 +136,10 @@ class Translation:
             branch = attributes["then_branch" if constants[node.input[0]].values.item() else "else_branch"]
             self.values |= {tensor.name: self.file.constant(tensor) for tensor in branch.initializer}
             results = self.translate(branch, [output.name for output in branch.output])
+            types = self.integers.types
+            types |= {
+                outer: types[x.name] for outer, x in zip(node.output, branch.output, strict=True) if x.name in types
+            }
             return dict(zip(node.output, results, strict=True))
         waiting = self._unfolded.intersection(inputs)
         if not complete and (kind in _SHAPES or len(waiting) + len(constants) == len(inputs)):
@@ -157,8 +162,9 @@ class Translation:
                 onnx.checker.check_node(node, self._context)
         except onnx.checker.ValidationError as error:
             raise GraphError(str(error).splitlines()[0]) from None
-        made = OPERATORS[kind].translate(self.builder, *map(inputs.get, node.input), **attributes)
-        return dict(zip(node.output, made if isinstance(made, Sequence) else [made], strict=False))
+        translate = partial(OPERATORS[kind].translate, self.builder, **attributes)
+        made = self.integers.translate(node, {name: x for name, x in inputs.items() if x is not None}, translate)
+        return dict(zip(node.output, made, strict=False))
 
     def _constant(self, attributes: Mapping[str, Any]) -> Constant:
         ((form, value),) = attributes.items()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from engine.ir.builder import Builder, Int, Value
-from engine.ir.functions import ACTIVATIONS
+from engine.ir.functions import ACTIVATIONS, binary
 from engine.ir.views import View
 
 
@@ -35,8 +35,8 @@ class AffineOp:
 PostOp = ActivationOp | BinaryOp | AffineOp
 PostOps = tuple[PostOp, ...]
 
-COSTLY = ("elu", "erf", "exp", "gelu", "gelu_tanh", "log", "sigmoid", "silu", "softplus", "tanh")
-"""The activations that need an exponential or a logarithm."""
+COSTLY = ("cos", "elu", "erf", "exp", "gelu", "gelu_tanh", "log", "sigmoid", "silu", "sin", "softplus", "tanh")
+"""The activations that need a long polynomial."""
 
 
 def apply(ops: PostOps, x: Value, place: Sequence[Int], axis: int = 1) -> Value:
@@ -59,7 +59,7 @@ def _with_operands(op: PostOp, k: Builder, place: Sequence[Int], lanes: int, axi
         scale, shift = op.scale.load(k, place, lanes, axis), op.shift.load(k, place, lanes, axis)
         return lambda x: k.fma(x, scale, shift)
     other = op.other.load(k, place, lanes, axis)
-    return lambda x: k.combine(op.kind, other, x) if op.swapped else k.combine(op.kind, x, other)
+    return lambda x: binary(op.kind, other, x) if op.swapped else binary(op.kind, x, other)
 
 
 def operands(ops: PostOps) -> list[View]:

@@ -94,7 +94,10 @@ class ChainProblem:
 
 @dataclass(frozen=True)
 class AttentionProblem:
-    """`softmax(scale * query key^T) value`. Each view is (batch, heads, tokens, channels), with contiguous channels."""
+    """`softmax(scale * query key^T + bias) value`.
+
+    Each view is (batch, heads, tokens, channels), with contiguous channels.
+    """
 
     query: View
     key: View

@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from engine.ir.builder import Buffer, Builder, Int, Value, Variable
-from engine.ir.functions import exp2
+from engine.ir.functions import biased_score, exp2
 from engine.ir.sizes import ceil_div, round_up
 from engine.ir.views import View, part_start, pitch
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.problems import AttentionProblem
 from engine.kernels.cpu.microkernel import Activations, Microkernel
 from engine.kernels.cpu.packing import PackB
+from engine.nodes.attention import MASKED
 from engine.tensor import Shape
 
 
@@ -28,6 +29,7 @@ class FusedAttention(Kernel):
     values: View
     """Packed for `mixing`."""
     target: View
+    bias: View | None
     scale: float
     scoring: Microkernel
     """Queries times keys."""
@@ -39,7 +41,7 @@ class FusedAttention(Kernel):
     @staticmethod
     def kernels(problem: AttentionProblem, scoring: Microkernel, mixing: Microkernel, rows: int) -> list[Kernel]:
         keys, values = PackB.of(scoring, problem.key), PackB.of(mixing, problem.value.permute((0, 1, 3, 2)))
-        views = problem.query, keys.target, values.target, problem.target
+        views = problem.query, keys.target, values.target, problem.target, problem.bias
         return [keys, values, FusedAttention(scoring.machine, *views, problem.scale, scoring, mixing, rows)]
 
     @property
@@ -67,7 +69,8 @@ class FusedAttention(Kernel):
                 scores.store(row * stride + (width - lanes), k.constant(-math.inf, lanes))
 
         def keep_score(row: Int, key: Int, value: Value) -> None:
-            scores.store(row * stride + key, value * (self.scale / math.log(2)))
+            bias = self.bias.load(k, (batch, head, top + row, key), value.type.lanes, 3) if self.bias else None
+            scores.store(row * stride + key, biased_score(value, self.scale, bias, MASKED))
 
         def store_result(row: Int, channel: Int, value: Value) -> None:
             self.target.store(k, (batch, head, top + row, channel), value * inverse_sums.load(row), 3)

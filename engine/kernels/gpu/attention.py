@@ -10,16 +10,17 @@ from dataclasses import dataclass
 from itertools import product
 
 from engine.ir.builder import WARP, Buffer, Builder, Int, Value, Variable
-from engine.ir.functions import exp2
+from engine.ir.functions import biased_score, exp2
 from engine.ir.sizes import ceil_div
 from engine.ir.views import View, part_start
 from engine.kernels.gpu.gemm import both
 from engine.kernels.gpu.range_guard import Destination, Output
 from engine.kernels.gpu.workgroups import WorkGroupKernel, reduce_columns
+from engine.nodes.attention import MASKED
 from engine.tensor import Shape
 
-# Finite, and in this order: a masked score, the largest before any is seen, and that of a key past the last.
-_MASKED, _NONE_SEEN, _SPARE = -1e38, -2e38, -3e38
+# Finite, and below a masked score: the largest before any is seen, and that of a key past the last.
+_NONE_SEEN, _SPARE = 2 * MASKED, 3 * MASKED
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,11 @@ class _Attention(WorkGroupKernel):
 
     def _scores(self, k: Builder, products: Value, places: Sequence[tuple[Int, Int]]) -> Value:
         """As exponents of 2. `places` has each lane's row and key."""
-        keys, scores = self.key.shape[2], products * (self.scale / math.log(2))
-        if (bias := self.bias) is not None:
-            top = self._origin(k)[2]
-            terms = [bias.load(k, self._place(k, bias, top + row, k.min(key, keys - 1))) for row, key in places]
-            scores = k.max(k.fma(k.max(k.vector(terms), _MASKED), 1 / math.log(2), scores), _MASKED)
+        keys, top, bias = self.key.shape[2], self._origin(k)[2], None
+        if self.bias is not None:
+            seen = [self._place(k, self.bias, top + row, k.min(key, keys - 1)) for row, key in places]
+            bias = k.vector([self.bias.load(k, place) for place in seen])
+        scores = biased_score(products, self.scale, bias, MASKED)
         return k.vector([k.select(key < keys, scores.shuffle([i]), _SPARE) for i, (_, key) in enumerate(places)])  # type: ignore[arg-type]
 
     def _store(self, k: Builder, shared: Buffer, parts: int, denominator: Callable[[Int], Value]) -> None:

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
 
-from engine.errors import GraphError
 from engine.importers.builder import Computed, FileTensor, GraphBuilder, inverse
 from engine.importers.constants import Constant, derived
 from engine.importers.onnx.operators.registry import Numbers, number, operator
@@ -20,6 +19,7 @@ from engine.tensor import Shape
 _PLAIN = {
     "Abs": "abs", "Erf": "erf", "Exp": "exp", "HardSwish": "hard_swish", "Relu": "relu",
     "Sigmoid": "sigmoid", "Softplus": "softplus", "Sqrt": "sqrt", "Tanh": "tanh",
+    "Cos": "cos", "Floor": "floor", "Log": "log", "Round": "round", "Sin": "sin",
 }  # fmt: skip
 
 # By the operation and whether the constant is its first operand: the equivalent scale and shift.
@@ -138,6 +138,11 @@ def negative(b: GraphBuilder, x: FileTensor) -> Computed:
     return b.activate(x, "linear", -1)
 
 
+@operator("Ceil")
+def ceiling(b: GraphBuilder, x: FileTensor) -> Computed:
+    return negative(b, b.activate(negative(b, x), "floor"))
+
+
 @operator(*_PLAIN)
 def activation(b: GraphBuilder, x: FileTensor) -> Computed:
     if b.operator == "Exp" and isinstance(x, Computed) and x.node.name in b.logits:
@@ -198,23 +203,3 @@ def swish(b: GraphBuilder, x: FileTensor, *, alpha: float = 1.0) -> Computed:
 @operator("Mish")
 def mish(b: GraphBuilder, x: FileTensor) -> Computed:
     return combine(b, "mul", x, b.activate(b.activate(x, "softplus"), "tanh"))
-
-
-@dataclass(frozen=True)
-class NanMask(Computed):
-    """The result of IsNaN on this tensor. Only Where can read it."""
-
-
-@operator("IsNaN")
-def is_nan(b: GraphBuilder, x: FileTensor) -> NanMask:
-    x = b.value(x)
-    return NanMask(x.node, x.order)
-
-
-@operator("Where")
-def where(b: GraphBuilder, condition: FileTensor, yes: FileTensor, no: FileTensor) -> Computed:
-    """Only as PyTorch guards attention's softmax: `Where(IsNaN(x), constant, x)`."""
-    guards = isinstance(no, Computed) and condition == NanMask(no.node, no.order)
-    if not (guards and isinstance(yes, Constant) and yes.size == 1 and len(yes.shape) <= len(no.shape)):
-        raise GraphError("it is supported only to replace NaN by a constant")
-    return b.activate(no, "replace_nan", float(yes.values.item()))

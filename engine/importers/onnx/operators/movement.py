@@ -11,6 +11,7 @@ import numpy as np
 from engine.errors import GraphError
 from engine.importers.builder import Computed, FileTensor, GraphBuilder
 from engine.importers.constants import Constant, filled
+from engine.importers.onnx.operators.logic import one_hot, picked
 from engine.importers.onnx.operators.registry import Flag, Numbers, number, numbers, operator
 from engine.importers.patterns import shuffled
 from engine.nodes import Concatenate, Const, Eltwise, Flatten, Pad, Permute, Reshape, Slice, Split
@@ -98,6 +99,18 @@ def expand(b: GraphBuilder, x: FileTensor, shape: FileTensor) -> Computed:
     node = b.add(Eltwise("add"), b.like(x, tuple(range(len(wanted)))), b.add(Const(wanted), value=filled(wanted, 0)))
     b.unexpanded[node.name] = x
     return Computed.of(node)
+
+
+@operator("Tile")
+def tile(b: GraphBuilder, x: FileTensor, repeats: FileTensor) -> FileTensor:
+    counts = numbers(repeats, "repeats")
+    require(len(counts) == len(x.shape) and min(counts, default=1) > 0, f"repeats {counts} do not fit shape {x.shape}")
+    for axis, count in enumerate(counts):
+        if count > 1:
+            before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
+            copies = expand(b, b.reshape(x, (before, 1, after)), Constant.of(np.array([before, count, after])))
+            x = b.reshape(copies, (*x.shape[:axis], -1, *x.shape[axis + 1 :]))
+    return x
 
 
 @operator("Concat")
@@ -188,6 +201,10 @@ def sequence_at(b: GraphBuilder, sequence: FileTensor, position: FileTensor) -> 
 @operator("Gather")
 def gather(b: GraphBuilder, x: FileTensor, indices: FileTensor, *, axis: int = 0) -> Computed:
     axis = resolve_axis(axis, len(x.shape))
+    if isinstance(indices, Computed):
+        chosen = one_hot(b, b.reshape(indices, (1, -1, 1, 1)), x.shape[axis], 2)
+        taken = picked(b, b.reshape(x, (math.prod(x.shape[:axis]), 1, x.shape[axis], -1)), chosen, 2)
+        return b.reshape(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
     side, given = x.shape[axis], numbers(indices, "indices")
     require(given and all(-side <= i < side for i in given), f"its indices do not fit a side of {side}")
     places = [i % side for i in given]

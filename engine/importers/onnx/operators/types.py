@@ -8,7 +8,8 @@ from onnx import TensorProto
 
 from engine.importers.builder import Computed, FileTensor, GraphBuilder
 from engine.importers.constants import Constant
-from engine.importers.onnx.operators.arithmetic import combine
+from engine.importers.onnx.operators.arithmetic import combine, scalar
+from engine.importers.onnx.operators.logic import negation, truncated
 from engine.importers.onnx.operators.registry import Flag, known, number, operator
 from engine.nodes import Dequantize, Quantize
 from engine.nodes.base import require, resolve_axis
@@ -33,8 +34,18 @@ def _floats(b: GraphBuilder, x: FileTensor) -> FileTensor:
 
 
 @operator("Cast")
-def cast(b: GraphBuilder, x: FileTensor, *, to: Float, saturate: Flag = 1, round_mode: str = "up") -> FileTensor:
-    """`saturate` and `round_mode` act only on floats of 8 bits."""
+def cast(
+    b: GraphBuilder, x: FileTensor, *, to: Literal[Float, 6, 7, 9], saturate: Flag = 1, round_mode: str = "up"
+) -> FileTensor:
+    """`saturate` and `round_mode` act only on floats of 8 bits. Integers and truth values are held as floats."""
+    if to == TensorProto.BOOL:
+        return negation(b, combine(b, "equal", _floats(b, x), scalar(0)))
+    if to in (TensorProto.INT32, TensorProto.INT64):
+        require(
+            b.value(x).node.spec.dtype.numpy.itemsize < 4 or b.value(x).node.spec.dtype == F32,
+            "floats cannot hold 32-bit integers",
+        )
+        return truncated(b, _floats(b, x))
     return _floats(b, x)
 
 

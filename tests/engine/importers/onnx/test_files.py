@@ -118,16 +118,16 @@ def test_a_changed_byte_gives_a_network_or_a_refusal(tmp_path):
 
 def test_one_message_lists_everything_unsupported(tmp_path):
     n = Net((1, 4, 8, 8))
-    x = n.Sin(n.Sin("x", name="wave1"), name="wave2")
+    x = n.Tan(n.Tan("x", name="wave1"), name="wave2")
     x = n.Conv(x, n.Relu("x"), name="dynamic")
     x = n.Special(n.Relu(x, name="odd", colour=1), name="custom", domain="com.example")
     x = n.BatchNormalization(x, *[n.positive(4)] * 4, training_mode=1, name="training")
     x = n.Resize(n.Hardmax(x, name="last"), "", [1.0, 1, 2, 2], mode="lanczos", name="zoom\x1b[2J")
     _, places = n.MaxPool("x", kernel_shape=[2, 2], outputs=2, name="pool")
-    n.Cos("x", name="unread")
+    n.Cosh("x", name="unread")
     lines = refusal(n.save(tmp_path, x, places)).splitlines()[1:]
     assert [line.strip() for line in lines] == [
-        "the operator Sin is not supported: 2 nodes, such as 'wave1'",
+        "the operator Tan is not supported: 2 nodes, such as 'wave1'",
         "Conv: its weight must be constant, not computed from the network's input: 'dynamic'",
         "Relu: the attribute colour is not supported: 'odd'",
         "the operator com.example.Special is not supported: 'custom'",

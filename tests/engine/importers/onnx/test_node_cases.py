@@ -10,6 +10,7 @@ import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
 import engine
 from engine.importers.onnx.operators import OPERATORS
@@ -17,8 +18,13 @@ from engine.importers.onnx.operators import OPERATORS
 ALL_INPUTS_ARE_DATA = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Concat")
 CODES = ("uint8", "int8", "uint16", "int16")
 
-OUT_OF_SCOPE = re.compile(r"training_mode$|training_dropout(_default)?$|pow(_example|_bcast_array|_types_.*)?$")
-"""Training, and a different exponent for each element."""
+OUT_OF_SCOPE = re.compile(
+    r"training_mode$|training_dropout(_default)?$|pow(_example|_bcast_array|_types_.*)?$"
+    r"|^attention.*(past|nonpad|padded_kv|qk_matmul|window)"
+)
+"""Training, a different exponent for each element, and what only a text decoder's attention has."""
+BEYOND_FLOAT32 = re.compile(r"logsoftmax_small_log_probability_float32.*_expanded")
+"""These files take the logarithm of 1 + 3e-8, which float32 rounds away. ONNX's evaluator gives their answer."""
 
 QUICK = """
     add_bcast averagepool_2d_ceil averagepool_2d_pads_count_include_pad batchnorm_example clip concat_3d_axis_1
@@ -67,6 +73,8 @@ def refusal(case, folder, target):
         else:
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(x), declared.name))
     onnx.save(model, path := folder / f"{case.name}.onnx")
+    if BEYOND_FLOAT32.search(case.name):
+        expected = ReferenceEvaluator(model).run(None, feeds)
     try:
         with engine.load(path, target=target) as network:
             found = network.run(feeds)

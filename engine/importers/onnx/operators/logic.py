@@ -1,0 +1,143 @@
+"""Comparisons, and operators that choose by them. A truth value is a float, 0 or 1, and so is an index."""
+
+import math
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from engine.importers.builder import Computed, FileTensor, GraphBuilder
+from engine.importers.constants import Constant, derived
+from engine.importers.onnx.operators.arithmetic import combine, negative, scalar
+from engine.importers.onnx.operators.reductions import largest, total
+from engine.importers.onnx.operators.registry import Flag, Numbers, number, operator
+from engine.nodes import Activation, Eltwise
+from engine.nodes.base import require, resolve_axis
+from engine.tensor import Shape
+
+MOST_RANKED = 4096
+"""TopK compares every pair of a line's elements."""
+_COMPARISONS = {
+    "Equal": ("equal", False), "Less": ("less", False), "LessOrEqual": ("less_equal", False),
+    "Greater": ("less", True), "GreaterOrEqual": ("less_equal", True), "And": ("min", False), "Or": ("max", False),
+}  # fmt: skip
+"""The kind of Eltwise, and whether its operands are swapped."""
+_NOT = Activation("linear", -1, 1)
+
+
+@operator(*_COMPARISONS)
+def comparison(b: GraphBuilder, left: FileTensor, right: FileTensor) -> Computed:
+    kind, swapped = _COMPARISONS[b.operator]
+    return combine(b, kind, right, left) if swapped else combine(b, kind, left, right)
+
+
+@operator("Not")
+def negation(b: GraphBuilder, x: FileTensor) -> FileTensor:
+    if isinstance(x, Constant):
+        return Constant(derived("not", x.shape, lambda values: 1 - values, x.weight), np.dtype(np.float32))
+    return b.apply(_NOT, x)
+
+
+@operator("Xor")
+def difference(b: GraphBuilder, left: FileTensor, right: FileTensor) -> FileTensor:
+    return negation(b, combine(b, "equal", left, right))
+
+
+@operator("IsNaN")
+def is_nan(b: GraphBuilder, x: FileTensor) -> FileTensor:
+    return negation(b, combine(b, "equal", x, x))
+
+
+@operator("Where")
+def where(b: GraphBuilder, condition: FileTensor, yes: FileTensor, no: FileTensor) -> Computed:
+    shape = np.broadcast_shapes(condition.shape, yes.shape, no.shape)
+    if isinstance(no, Computed) and no.shape == shape and _is_number(yes) and _is_nan_of(b, condition, no):
+        return b.activate(no, "replace_nan", number(yes, "value", 0))
+    for x, fill, filled in ((no, yes, 1), (yes, no, 0)):
+        # A constant mask of attention is added, so that it can become the bias of a fused step.
+        if isinstance(condition, Constant) and _is_number(fill) and (low := number(fill, "value", 0)) <= -1e30:
+            make = partial(lambda filled, low, values: np.where(values == filled, low, 0), filled, low)
+            term = derived(("filled where", filled, low), condition.shape, make, condition.weight)
+            return b.reshape(combine(b, "add", x, Constant(term, np.dtype(np.float32))), shape)
+    return combine(b, "add", combine(b, "mask", yes, condition), combine(b, "mask", no, negation(b, condition)))
+
+
+def _is_number(x: FileTensor) -> bool:
+    return isinstance(x, Constant) and x.size == 1
+
+
+def _is_nan_of(b: GraphBuilder, condition: FileTensor, x: Computed) -> bool:
+    if not isinstance(condition, Computed) or condition.node.op != _NOT or condition.order != x.order:
+        return False
+    (test,) = b.sources(condition.node)
+    return test.op == Eltwise("equal") and test.inputs == (x.node.name,) * 2
+
+
+def truncated(b: GraphBuilder, x: FileTensor) -> Computed:
+    """Rounded toward zero."""
+    above, below = (b.activate(b.activate(side, "relu"), "floor") for side in (x, negative(b, x)))
+    return combine(b, "sub", above, below)
+
+
+def integer_quotient(b: GraphBuilder, left: FileTensor, right: FileTensor) -> Computed:
+    """A GPU's division may be just under a whole number, so it is rounded, and then put right by a product."""
+    nearest = b.activate(combine(b, "div", left, right), "round")
+    too_far = combine(b, "less", b.activate(left, "abs"), b.activate(combine(b, "mul", nearest, right), "abs"))
+    return combine(b, "sub", nearest, combine(b, "mask", b.activate(nearest, "clip", -1, 1), too_far))
+
+
+def places(shape: Shape, axis: int) -> Constant:
+    """0, 1, 2 and so on along that axis."""
+    return Constant.of(np.arange(shape[axis], dtype=np.float32).reshape(-1, *[1] * (len(shape) - 1 - axis)))
+
+
+def picked(b: GraphBuilder, x: FileTensor, chosen: FileTensor, axis: int) -> Computed:
+    """The largest element along the axis among those that are chosen."""
+    others = combine(b, "mask", scalar(-math.inf), negation(b, chosen))
+    return largest(b, combine(b, "add", combine(b, "mask", x, chosen), others), [axis])
+
+
+@operator("ArgMax", "ArgMin")
+def place_of_extreme(
+    b: GraphBuilder, x: FileTensor, *, axis: int = 0, keepdims: Flag = 1, select_last_index: Flag = 0
+) -> Computed:
+    axis, x = resolve_axis(axis, len(x.shape)), negative(b, x) if b.operator == "ArgMin" else x
+    best, sign = combine(b, "equal", x, largest(b, x, [axis])), 1 if select_last_index else -1
+    found = b.activate(picked(b, b.activate(places(x.shape, axis), "linear", sign), best, axis), "linear", sign)
+    return found if keepdims else b.reshape(found, (*x.shape[:axis], *x.shape[axis + 1 :]))
+
+
+@operator("TopK")
+def top_k(
+    b: GraphBuilder, x: FileTensor, k: Numbers, *, axis: int = -1, largest: Flag = 1, sorted: Literal[0, 1] = 1
+) -> list[Computed]:
+    """An element's rank is the count of those that beat it, or that equal it and come first. The result is sorted."""
+    axis, count = resolve_axis(axis, len(x.shape)), int(number(k, "k", 1))
+    side, before, after = x.shape[axis], math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    require(side <= MOST_RANKED, f"inside a network it may rank at most {MOST_RANKED} elements")
+    require(0 < count <= side, f"k must be from 1 to {side}")
+    keys = x if largest else negative(b, x)
+    own, other = b.reshape(keys, (before, 1, side, after)), b.reshape(keys, (before, side, 1, after))
+    earlier = Constant.of(np.triu(np.ones((side, side), np.float32), 1)[:, :, None])
+    beats = combine(
+        b, "add", combine(b, "less", own, other), combine(b, "mask", combine(b, "equal", own, other), earlier)
+    )
+    chosen = combine(b, "equal", b.activate(total(b, beats, [1]), "round"), places((before, count, side, after), 1))
+    results = b.reshape(x, own.shape), places(own.shape, 2)
+    return [b.reshape(picked(b, each, chosen, 2), (*x.shape[:axis], count, *x.shape[axis + 1 :])) for each in results]
+
+
+@operator("GatherElements")
+def gather_elements(b: GraphBuilder, x: FileTensor, indices: FileTensor, *, axis: int = 0) -> Computed:
+    axis, shape = resolve_axis(axis, len(x.shape)), indices.shape
+    fits = (*shape[:axis], *shape[axis + 1 :]) == (*x.shape[:axis], *x.shape[axis + 1 :])
+    require(fits, "its indices must have its data's sides on the other axes")
+    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    chosen = one_hot(b, b.reshape(indices, (before, shape[axis], 1, after)), x.shape[axis], 2)
+    return b.reshape(picked(b, b.reshape(x, (before, 1, x.shape[axis], after)), chosen, 2), shape)
+
+
+def one_hot(b: GraphBuilder, indices: Computed, side: int, axis: int) -> Computed:
+    """The indices have a side of 1 on that axis. A negative one counts from the end."""
+    wrapped = combine(b, "add", indices, b.activate(combine(b, "less", indices, scalar(0)), "linear", side))
+    return combine(b, "equal", wrapped, places((*indices.shape[:axis], side, *indices.shape[axis + 1 :]), axis))
