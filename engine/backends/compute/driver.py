@@ -9,6 +9,7 @@ from engine.backends import backend
 from engine.backends.base import Device
 from engine.cache import Cache
 from engine.errors import TargetError
+from engine.ir.views import Storage
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Machine
 from engine.options import Options, Progress
@@ -90,6 +91,13 @@ class Driver(Protocol):
         """Measures `tick` against the wall clock."""
 
     def close(self) -> None: ...
+
+
+def block_of(storage: Storage) -> int:
+    """Which buffer holds it: 0 for the tensors, 1 for the constants, and 2 for a picture."""
+    if storage.weight is not None:
+        return 1
+    return 0 if storage.size else 2
 
 
 def open_driver(options: Options) -> Driver:

@@ -19,6 +19,7 @@ class OptionalPath(NamedTuple):
 OPTIONAL_PATHS = {
     "kernel clock": OptionalPath("kernel_clock", False, False),
     "sub-groups": OptionalPath("subgroups", False, False),
+    "launch bounds": OptionalPath("launch_bounds", False, False),
     "float16": OptionalPath("fast_type", None, True),
     "float16 arithmetic": OptionalPath("half_arithmetic", False, True),
     "matrix units": OptionalPath("matrix_units", False, True),

@@ -14,10 +14,11 @@ from OpenGL.error import Error
 
 from engine.backends.base import Device
 from engine.backends.compute.calls import CallList
-from engine.backends.compute.driver import Place, Transfer, forced_schedules, tick_of
+from engine.backends.compute.driver import Place, Transfer, block_of, forced_schedules, tick_of
 from engine.backends.gles import egl
 from engine.backends.gles.clock import Clock
-from engine.backends.gles.render import binding, render
+from engine.backends.gles.mappings import Mappings
+from engine.backends.gles.render import render
 from engine.cache import Cache
 from engine.errors import TargetError
 from engine.kernels.common.kernel import Kernel
@@ -74,7 +75,9 @@ class GlesDriver:
                 4, 64, fast_type="float16", max_group_size=largest, fast_local=local,
                 local_bytes=_limit(gl.GL_MAX_COMPUTE_SHARED_MEMORY_SIZE),
             )  # fmt: skip
-            self._clock = Clock() if Clock.EXTENSION in _text(gl.GL_EXTENSIONS).split() else None
+            extensions = _text(gl.GL_EXTENSIONS).split()
+            self._clock = Clock() if Clock.EXTENSION in extensions else None
+            self._mappings = Mappings() if Mappings.EXTENSION in extensions else None
             self._origin = self._query()
         self._readback, self._readback_size = 0, 0
 
@@ -83,7 +86,8 @@ class GlesDriver:
             return _buffer(size, gl.GL_STATIC_DRAW)
 
     def staging(self, place: Place, size: int) -> Array:
-        return np.empty(size, np.uint8)
+        with self._current():
+            return self._mappings.new(size) if self._mappings else np.empty(size, np.uint8)
 
     def write(self, place: Place, values: Array) -> None:
         self.record([Transfer(place, values)], (), ())()
@@ -97,7 +101,7 @@ class GlesDriver:
         for done, kernel in enumerate(kernels):
             assert isinstance(kernel, WorkGroupKernel)
             progress("Compiling", done, len(kernels))
-            bindings = [binding(storage) for storage in kernel.arguments]
+            bindings = [block_of(storage) for storage in kernel.arguments]
             with self._current():
                 if (key := ("glsl", kernel.identity, *bindings)) not in programs:
                     programs[key] = self._program(store.fetch(key, partial(lambda k: render(k).encode(), kernel)))
@@ -111,29 +115,42 @@ class GlesDriver:
     def record(
         self, uploads: Sequence[Transfer], launches: Sequence[Dispatch], downloads: Sequence[Transfer]
     ) -> Callable[[], None]:
-        """Results go through a buffer of their own: a driver moves one that is mapped into the host's slow memory."""
-        calls, starts = CallList(), np.cumsum([0, *(transfer.memory.nbytes for transfer in downloads)]).tolist()
-        for (block, offset), values in uploads:
-            _call(calls, b"glBindBuffer", _SOURCE, block)
-            _call(calls, b"glBufferSubData", _SOURCE, offset, values.nbytes, values)
+        """Results go through another buffer: a driver moves one that is mapped into the host's slow memory."""
+        calls = CallList()
+
+        def copy(source: Place, destination: Place, size: int) -> None:
+            _call(calls, b"glBindBuffer", _SOURCE, source.block)
+            _call(calls, b"glBindBuffer", _DESTINATION, destination.block)
+            _call(calls, b"glCopyBufferSubData", _SOURCE, _DESTINATION, source.offset, destination.offset, size)
+
+        def mapping_of(values: Array) -> Place | None:
+            return self._mappings.find(values) if self._mappings else None
+
+        for place, values in uploads:
+            if mapping := mapping_of(values):
+                copy(mapping, place, values.nbytes)
+            else:
+                _call(calls, b"glBindBuffer", _SOURCE, place.block)
+                _call(calls, b"glBufferSubData", _SOURCE, place.offset, values.nbytes, values)
         self._dispatch(calls, launches)
         _call(calls, b"glMemoryBarrier", gl.GL_BUFFER_UPDATE_BARRIER_BIT)
-        if downloads:
-            _call(calls, b"glBindBuffer", _DESTINATION, self._readback_of(starts[-1]))
-        for ((block, offset), values), start in zip(downloads, starts, strict=False):
-            _call(calls, b"glBindBuffer", _SOURCE, block)
-            _call(calls, b"glCopyBufferSubData", _SOURCE, _DESTINATION, offset, start, values.nbytes)
-        if not downloads:
-            _call(calls, b"glFinish")
+        unmapped = [transfer for transfer in downloads if not mapping_of(transfer.memory)]
+        starts = np.cumsum([0, *(transfer.memory.nbytes for transfer in unmapped)]).tolist()
+        for place, values in downloads:
+            if mapping := mapping_of(values):
+                copy(place, mapping, values.nbytes)
+        for (place, values), start in zip(unmapped, starts, strict=False):
+            copy(place, Place(self._readback_of(starts[-1]), start), values.nbytes)
+        _call(calls, b"glFinish")
         calls.add(egl.function(b"glGetError"), has_status=True)
 
         def run() -> None:
             with self._current():
                 if status := calls.run():
                     raise self._failure(f"error {status:#x}")
-                if downloads:
+                if unmapped:
                     mapped = gl.glMapBufferRange(_DESTINATION, 0, starts[-1], gl.GL_MAP_READ_BIT)
-                    for (_, values), start in zip(downloads, starts, strict=False):
+                    for (_, values), start in zip(unmapped, starts, strict=False):
                         ctypes.memmove(values.ctypes.data, mapped + start, values.nbytes)
                     gl.glUnmapBuffer(_DESTINATION)
 

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from engine.backends.compute.driver import block_of
 from engine.backends.compute.source import COMPARISONS, Renderer, is_float
 from engine.ir.builder import INDEX, Builder, Instruction, Memory, Type, Value
-from engine.ir.views import Storage
 from engine.kernels.gpu.workgroups import WorkGroupKernel
 
 _SCALARS = {"float32": "float", "bool": "bool", "uint32": "uint"}
@@ -23,16 +23,9 @@ _WHOLE = 2.0**23
 """Adding this much rounds to a whole number."""
 
 
-def binding(storage: Storage) -> int:
-    """The storage block: 0 for the arena, 1 for the constants, and 2 for a picture."""
-    if storage.weight is not None:
-        return 1
-    return 0 if storage.size else 2
-
-
 def render(kernel: WorkGroupKernel) -> str:
     """Its one uniform holds the dispatch's first work-group, a zero, and each argument's offset in words."""
-    return _GlslRenderer(kernel.build(), [binding(storage) for storage in kernel.arguments]).shader(kernel.group_size)
+    return _GlslRenderer(kernel.build(), [block_of(storage) for storage in kernel.arguments]).shader(kernel.group_size)
 
 
 class _GlslRenderer(Renderer):

@@ -101,7 +101,7 @@ def machine(handle: Any, threads: int | None) -> Machine:
             max_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
             local_bytes=handle.local_mem_size, fast_local=local, half_arithmetic="cl_khr_fp16" in extensions,
             subgroups=not {"cl_khr_subgroups", "cl_intel_subgroups"}.isdisjoint(extensions),
-            matrix_units=nvidia >= 8 or forced == "gpu-matrix",
+            launch_bounds=nvidia > 0, matrix_units=nvidia >= 8 or forced == "gpu-matrix",
         )  # fmt: skip
     cores, lanes = usable_cores(), min(handle.native_vector_width_float, 16)
     arm = any(word in handle.version for word in ("aarch64", "arm64"))

@@ -1,6 +1,11 @@
 """The operations that OpenCL C lacks: each in a vendor's own form, and the matrix step in a portable form too."""
 
+import re
+from collections.abc import Mapping
+
+from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Gpu, Machine
+from engine.kernels.gpu.workgroups import WorkGroupKernel
 
 _CLOCK = """
 static inline ulong read_clock() {
@@ -78,3 +83,18 @@ def source(machine: Machine) -> str:
         parts += [_SUBGROUPS] if machine.subgroups else []
         parts += [_MATRIX] if machine.matrix_units else []
     return "".join(parts)
+
+
+def with_launch_bounds(ptx: str, kernels: Mapping[str, Kernel]) -> str:
+    """NVIDIA's binaries are PTX. OpenCL C cannot say how many work-groups share a unit, so that is added here.
+
+    Without it the assembler saves registers for more work-groups than there are, and waits for each load in turn.
+    """
+
+    def bounded(entry: re.Match[str]) -> str:
+        kernel = kernels.get(entry[1])
+        return (
+            f"{entry[0]}\n.minnctapersm {kernel.resident_groups}" if isinstance(kernel, WorkGroupKernel) else entry[0]
+        )
+
+    return re.sub(r"\.entry (\w+)\([^)]*\)\s*\.(?:req|max)ntid [\d, ]+", bounded, ptx)

@@ -16,6 +16,7 @@ from engine.backends.opencl import hardware, intrinsics, workers
 from engine.backends.opencl.render import PRELUDE, render
 from engine.cache import Cache
 from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.machine import Gpu
 from engine.options import Progress
 from engine.weights import digest
 
@@ -43,9 +44,13 @@ def build_all(
             sources.append(render(kernels[name], code, name))
             scratch[name] = code.sizes["scratch"]
         program = _build(context, "".join(sources))
+        binary = bytes(program.get_info(cl.program_info.BINARIES)[0])
+        if isinstance(machine, Gpu) and machine.launch_bounds:
+            binary = intrinsics.with_launch_bounds(binary.decode(), kernels).encode()
+            program = _build(context, context.devices, [binary])
         built |= {name: Built(program, size) for name, size in scratch.items()}
         bundle = digest(*scratch)
-        store.put((identity, bundle), bytes(program.get_info(cl.program_info.BINARIES)[0]))
+        store.put((identity, bundle), binary)
         for name, size in scratch.items():
             store.put((identity, name), json.dumps([bundle, size]).encode())
     return built

@@ -15,6 +15,7 @@ from engine.backends import memory
 from engine.backends.compute.calls import CallList
 from engine.backends.compute.driver import Place, Transfer, WorkGroupTooLargeError, choose_device, tick_of
 from engine.backends.opencl import hardware, programs
+from engine.backends.opencl.render import OFFSETS, buffers_of
 from engine.backends.opencl.workers import SLOT_BYTES
 from engine.cache import Cache
 from engine.compiler.program import require_room
@@ -34,7 +35,8 @@ class Launch(NamedTuple):
     function: Any
     items: tuple[int]
     group_size: tuple[int]
-    scratch: Any
+    buffers: list[int]
+    scratch: Any = None
 
 
 @cache
@@ -99,7 +101,7 @@ class OpenClDriver:
             cl.enqueue_copy(self._queue, values, place.block, src_offset=place.offset)
 
     def load(self, kernels: Sequence[Kernel], store: Cache, progress: Progress) -> list[Launch]:
-        names = [f"k{digest(kernel.identity)}" for kernel in kernels]
+        names = [f"k{digest(kernel.identity, buffers_of(kernel))}" for kernel in kernels]
         launches, too_large = [], {}
         with self._guard():
             distinct = dict(zip(names, kernels, strict=True))
@@ -107,24 +109,30 @@ class OpenClDriver:
             stride = round_up(max((entry.scratch for entry in built.values()), default=0) + SLOT_BYTES, 4096)
             scratch = None if self.machine.gpu else self._scratch(stride)
             for name, kernel in zip(names, kernels, strict=True):
-                function = cl.Kernel(built[name].program, name)
+                function, buffers = cl.Kernel(built[name].program, name), buffers_of(kernel)
                 if isinstance(kernel, WorkGroupKernel):
                     most = function.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)
                     # NVIDIA's compiler fits the registers to the required size, and its driver still says 256.
                     if kernel.group_size > most and not hardware.nvidia_generation(self._handle):
                         too_large[kernel.identity] = most
-                    launches.append(Launch(function, (kernel.tasks,), (kernel.group_size,), None))
+                    launches.append(Launch(function, (kernel.tasks,), (kernel.group_size,), buffers))
                 else:
-                    _point(function, len(kernel.arguments) + self.machine.kernel_clock, Place(scratch, stride))
-                    launches.append(Launch(function, (min(kernel.tasks, self.machine.workers),), (1,), scratch))
+                    function.set_arg(function.num_args - 2, scratch)
+                    function.set_arg(function.num_args - 1, np.uint32(stride))
+                    launches.append(
+                        Launch(function, (min(kernel.tasks, self.machine.workers),), (1,), buffers, scratch)
+                    )
         if too_large:
             raise WorkGroupTooLargeError(too_large)
         return launches
 
     def bind(self, launch: Launch, places: Sequence[Place]) -> None:
         with self._guard():
-            for number, place in enumerate(places):
-                _point(launch.function, number, place)
+            blocks = {buffer: place.block for buffer, place in zip(launch.buffers, places, strict=True)}
+            offsets = np.zeros(round_up(len(places), OFFSETS), np.uint32)
+            offsets[: len(places)] = [place.offset for place in places]
+            for number, argument in enumerate([*blocks.values(), *offsets.reshape(-1, OFFSETS)]):
+                launch.function.set_arg(number, argument)
 
     def record(
         self, uploads: Sequence[Transfer], launches: Sequence[Launch], downloads: Sequence[Transfer]
@@ -156,7 +164,7 @@ class OpenClDriver:
         with self._guard():
             queue, events, stamps = self._profiling_queue, [], [time.perf_counter_ns()]
             try:
-                for function, items, group_size, _ in launches:
+                for function, items, group_size, *_ in launches:
                     events.append(cl.enqueue_nd_range_kernel(queue, function, items, group_size))
                     if not self.tick:
                         queue.finish()
@@ -197,8 +205,3 @@ class OpenClDriver:
             yield
         except cl.Error as error:
             raise self._failure(str(error).strip()[:2000]) from error
-
-
-def _point(function: Any, number: int, place: Place) -> None:
-    function.set_arg(2 * number, place.block)
-    function.set_arg(2 * number + 1, np.uint32(place.offset))

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from engine.backends.compute.driver import block_of
 from engine.backends.compute.source import COMPARISONS, Renderer
 from engine.backends.opencl import workers
 from engine.ir.builder import INDEX, Builder, Instruction, Memory, Type, Value
+from engine.ir.sizes import ceil_div
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.gpu.workgroups import WorkGroupKernel
 
@@ -20,8 +22,10 @@ _IDS = {
     "group_id": "get_group_id(0)", "local_id": "get_local_id(0)", "subgroup_id": "get_sub_group_id()",
     "subgroup_lane": "get_sub_group_local_id()", "subgroups": "get_num_sub_groups()",
 }  # fmt: skip
-_WORK_GROUP_KERNEL = """
-__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void {name}({parameters}) {{
+OFFSETS = 16
+"""In one argument, which is a vector."""
+_WORK_GROUP_BODY = """
+static inline __attribute__((always_inline)) void w{name}({parameters}) {{
 int task = get_global_id(0);
 {pointers}
 {begin}
@@ -29,8 +33,14 @@ int task = get_global_id(0);
 {end}
 }}
 """
+_ENTRY = """
+__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void {name}({parameters}) {{
+{locals}
+w{name}({arguments});
+}}
+"""
 # The second stamp is the next kernel's first, which replaces it. So it counts only in a frame's last kernel.
-_STAMP = "((__global ulong*)(stamps + stamp))[{}] = read_clock();"
+_STAMP = "((__global ulong*)stamps)[{}] = read_clock();"
 
 # A packed struct makes an unaligned load one instruction on a CPU. `vloadn` is a library call there.
 PRELUDE = """
@@ -51,11 +61,18 @@ PRELUDE = """
 )
 
 
-def render(kernel: Kernel, k: Builder, name: str) -> str:
-    """A kernel function that takes a buffer and an offset in bytes for each argument.
+def buffers_of(kernel: Kernel) -> list[int]:
+    """Which of the kernel function's buffers holds each argument, and last its time stamps if it reads the clock."""
+    blocks = [*map(block_of, kernel.arguments), *([0] if kernel.machine.kernel_clock else [])]
+    return [list(dict.fromkeys(blocks)).index(block) for block in blocks]
 
-    One more pair follows for the time stamps, if it reads the clock. On a CPU each work-item is a worker, and a last
-    buffer holds the workers' scratch.
+
+def render(kernel: Kernel, k: Builder, name: str) -> str:
+    """A kernel function that takes its buffers, and then its arguments' offsets in bytes, as vectors.
+
+    Each parameter adds to the cost of a launch, so there are few. The work is in a function with a pointer for each
+    argument, since only a parameter can be `restrict`. On a CPU each work-item is a worker, and two more parameters
+    give the workers' scratch and its stride.
     """
     return _OpenClRenderer(k, isinstance(kernel, WorkGroupKernel)).function(kernel, name)
 
@@ -66,36 +83,56 @@ class _OpenClRenderer(Renderer):
         self._gpu = gpu
 
     def function(self, kernel: Kernel, name: str) -> str:
-        written = self.written()
+        written, buffers = self.written(), buffers_of(kernel)
         spaces = [f"__global{'' if i in written else ' const'}" for i in range(len(self.k.arguments))]
-        parameters = [f"{space} uchar* restrict b{i}, uint o{i}" for i, space in enumerate(spaces)]
-        lines = [
-            f"__local {_SCALARS[memory.element]} {_array(memory)}[{count}] __attribute__((aligned(32)));"
-            for memory, count in self.local_arrays().items()
+        inner = [f"{space} uchar* restrict b{i}" for i, space in enumerate(spaces)]
+        begin, end = (_STAMP.format(i) if kernel.machine.kernel_clock else "" for i in range(2))
+        inner += ["__global uchar* restrict stamps"] if begin else []
+        changed = {buffers[i] for i in written} | ({buffers[-1]} if begin else set())
+        outer = [
+            f"__global {'uchar*' if i in changed else 'const uchar* restrict'} block{i}" for i in sorted(set(buffers))
         ]
-        if isinstance(kernel, WorkGroupKernel) and any(i.op == "matrix_multiply_add" for i in self.k.code):
-            lines.append(f"MATRIX_EXCHANGE({kernel.group_size})")
+        outer += [f"uint{OFFSETS} offsets{i}" for i in range(ceil_div(len(buffers), OFFSETS))]
+        arguments = [f"block{buffer} + offsets{i // OFFSETS}.s{i % OFFSETS:x}" for i, buffer in enumerate(buffers)]
+        pointers = []
         for memory in self.memories():
             if memory.space != "local":
                 own, place = memory.space == "scratch", memory.place
                 pointer = f"{'__global' if own else spaces[place]} {_SCALARS[memory.element]}*"
-                start = f"own + {place}" if own else f"b{place} + o{place}"
-                lines.append(f"{pointer} {_array(memory)} = ({pointer})({start});")
-        arguments = [f"b{i}, o{i}" for i in range(len(spaces))]
-        begin = end = ""
-        if kernel.machine.kernel_clock:
-            parameters.append("__global uchar* restrict stamps, uint stamp")
-            arguments.append("stamps, stamp")
-            begin, end = _STAMP.format(0), _STAMP.format(1)
-        parts = {"parameters": ", ".join(parameters), "pointers": "\n".join(lines), "body": "\n".join(self.body())}
+                pointers.append(
+                    f"{pointer} {_array(memory)} = ({pointer})({f'own + {place}' if own else f'b{place}'});"
+                )
+        parts = {"name": name, "pointers": "\n".join(pointers), "body": "\n".join(self.body())}
+        # Only a kernel function may declare local memory.
+        arrays = {_array(memory): (_SCALARS[memory.element], count) for memory, count in self.local_arrays().items()}
         if isinstance(kernel, WorkGroupKernel):
+            size, declared = (
+                kernel.group_size,
+                [f"__local {t} {a}[{n}] __attribute__((aligned(32)));" for a, (t, n) in arrays.items()],
+            )
+            inner += [f"__local {scalar}* {array}" for array, (scalar, _) in arrays.items()]
+            arguments += arrays
+            if any(instruction.op == "matrix_multiply_add" for instruction in self.k.code):
+                declared.append(f"MATRIX_EXCHANGE({size})")
+                inner.append("__local int2* exchange")
+                arguments.append("exchange")
             begin, end = (f"if (task == 0) {stamp}" if stamp else "" for stamp in (begin, end))
-            return _WORK_GROUP_KERNEL.format(group_size=kernel.group_size, name=name, begin=begin, end=end, **parts)
-        slots = kernel.machine.workers
-        return workers.KERNEL.format(
-            name=name, arguments=", ".join(arguments), tasks=kernel.tasks, slots=slots, items=min(kernel.tasks, slots),
-            skipped=workers.SLOT_BYTES, begin=begin, end=end, **parts,
-        )  # fmt: skip
+            work = _WORK_GROUP_BODY.format(parameters=", ".join(inner), begin=begin, end=end, **parts)
+        else:
+            size, declared, slots = 1, [], kernel.machine.workers
+            outer.append(workers.PARAMETERS)
+            arguments.append("scratch, stride")
+            work = workers.BODY.format(
+                parameters=", ".join([*inner, workers.PARAMETERS]), tasks=kernel.tasks, slots=slots,
+                items=min(kernel.tasks, slots), skipped=workers.SLOT_BYTES, begin=begin, end=end, **parts,
+            )  # fmt: skip
+        return work + _ENTRY.format(
+            group_size=size,
+            name=name,
+            parameters=", ".join(outer),
+            locals="\n".join(declared),
+            arguments=", ".join(arguments),
+        )
 
     def type(self, kind: Type) -> str:
         scalar = _SCALARS.get(kind.element) or ("int" if self._gpu else "long")

@@ -39,9 +39,11 @@ static bool is_last_to_leave(__global uchar* scratch, uint stride, int slots, in
 }
 """
 
+PARAMETERS = "__global uchar* scratch, uint stride"
+
 # The work is not inlined, so the driver's slow passes that build loops over work-items do not see it.
-KERNEL = """
-WORKER void w{name}({parameters}, __global uchar* scratch, uint stride) {{
+BODY = """
+WORKER void w{name}({parameters}) {{
 if (!atomic_xchg(&SLOT(0)->begun, 1)) {{ {begin} }}
 int slot = take_slot(scratch, stride, {slots}), turn = 0;
 __global uchar* own = scratch + (size_t)slot * stride + {skipped};
@@ -50,9 +52,5 @@ for (long memo = -1, task; (task = claim(scratch, stride, {slots}, slot, &turn, 
 {body}
 }}
 if (is_last_to_leave(scratch, stride, {slots}, {items})) {{ {end} }}
-}}
-__kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void {name}({parameters}, __global uchar* scratch, uint stride) {{
-w{name}({arguments}, scratch, stride);
 }}
 """

@@ -114,7 +114,7 @@ def _matrix_tiles(machine: Gpu, p: Product) -> Iterator[Tile]:
 def _splits(machine: Gpu, p: Product, items: int, matrix: bool, most: int) -> list[tuple[int, int]]:
     """Splits of the taps and of all K for so many work-items: those that fill the device, or else the nearest."""
     steps = matrix_steps(p.taps, p.inputs) if matrix else p.steps
-    of_taps = [1] if matrix else [split for split in (1, 3, 7, 9) if p.taps % split == 0]
+    of_taps = [1] if matrix else [split for split in (1, 3, 7, 9, 4, 16, 32) if p.taps % split == 0]
     of_channels = [split for split in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128) if split <= steps]
     splits = [
         (taps, taps * channels)

@@ -108,7 +108,7 @@ def gemm(p: Product, t: Tile, *, reads_a: bool = True) -> Work:
     work = Work(
         indexing=40 + 8 * t.pixels + outputs * (20 + 4 * p.epilogue), global_accesses=3 * outputs,
         lines=outputs * (2 + WARP / min(t.columns, 8)), round_trips=1 + (outputs > 4),
-        bytes=a_bytes + 4 * min(t.columns, p.vectors) * terms * p.b_bytes + 16 * count,
+        bytes=a_bytes + 4 * min(t.columns, p.vectors) * terms * p.b_bytes + 16 * count, registers=t.registers,
     )  # fmt: skip
     if p.normalised:
         parts = norm_parts(p.inputs, t.rows, t.group_size)
@@ -143,7 +143,6 @@ def _direct_sums(p: Product, t: Tile) -> Work:
         global_accesses=steps * (t.pixels * loads + rows * t.vectors),
         lines=steps * (t.pixels * a_lines + rows * t.vectors * warp_k * max(1, warp_n * p.b_bytes / 32)),
         round_trips=ceil_div(steps, in_flight),
-        registers=20 + t.pixels * (4 * t.vectors + 2) + min(in_flight, 2) * 4 * (t.pixels + rows * t.vectors),
     )
 
 
@@ -158,7 +157,6 @@ def _staged_sums(p: Product, t: Tile) -> Work:
         lines=turns * (a * WARP / min(chunk, 8) + b * WARP / min(t.columns, 8)),
         local_accesses=turns * (2 * (a + b) + t.steps * (t.pixels + 4 * t.vectors)),
         round_trips=turns, barriers=2 * turns, local_bytes=16 * chunk * ((t.rows | 1) + 4 * t.columns),
-        registers=30 + 4 * t.pixels * t.vectors + 4 * (t.pixels + 4 * t.vectors) + 6 * (a + b),
     )  # fmt: skip
 
 
@@ -173,7 +171,6 @@ def _matrix_sums(p: Product, t: Tile) -> Work:
         global_accesses=steps * (t.pixels * loads + quads * t.vectors),
         lines=steps * (8 * t.pixels * loads + 4 * quads * t.vectors),
         round_trips=ceil_div(steps, t.steps),
-        registers=24 + t.pixels * (4 * t.vectors + 3) + min(t.steps, 2) * 4 * (t.pixels * loads + quads * t.vectors),
     )
 
 
@@ -227,7 +224,8 @@ def tiled_attention(problem: AttentionProblem, size: int, rows: int, columns: in
         global_accesses=chunks * (depth / 4 + mixed), lines=chunks * (8 * depth + 4 * mixed),
         local_accesses=chunks * rows / 4 * (depth + mixed), bytes=4 * keys * (depth + 4 * columns),
         round_trips=2 + chunks * (ceil_div(depth, 32) + ceil_div(mixed, 8)), barriers=2 + 3 * chunks,
-        serial_reads=(chunks + 1) * peaks.serial_reads, local_bytes=4 * rows * (depth + 1), registers=48 + 6 * rows,
+        serial_reads=(chunks + 1) * peaks.serial_reads, local_bytes=4 * rows * (depth + 1),
+        registers=144 if rows == 16 else 96,
     )  # fmt: skip
     return work.then(reduction(parts, rows * columns, size)._replace(local_bytes=16 * size * rows))
 

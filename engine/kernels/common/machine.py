@@ -42,5 +42,7 @@ class Gpu(Machine):
     """Without it, float16 is only a type in which weights and tensors are stored."""
     subgroups: bool = False
     """Whether it has the sub-group reductions."""
+    launch_bounds: bool = False
+    """Whether its compiler can be told each kernel's `resident_groups`."""
     matrix_units: bool = False
     """Whether the schedules may use `Builder.matrix_multiply_add`."""

@@ -129,7 +129,9 @@ class HorizontalResize(Kernel):
 
     @property
     def tasks(self) -> int:
-        return 256 * self.resize.framing.width if self.machine.gpu else 4 * self.machine.workers
+        if self.machine.gpu:  # The rows are not known yet. A larger GPU has work-items for more of them at once.
+            return min(max(256, 6 * self.machine.workers), 1024) * self.resize.framing.width
+        return 4 * self.machine.workers
 
     def emit(self, k: Builder) -> None:
         resize, lanes, width = self.resize, self.resize.lanes, self.resize.framing.width
@@ -141,7 +143,7 @@ class HorizontalResize(Kernel):
             ys = [k.min(item // (width // wide) * tall + i, rows - 1) for i in range(tall)]
             window = resize.pixels.buffer(k).at(places.load(_HEADER + x).to("index"))
             totals = [Variable(k.constant(0.0, lanes)) for _ in ys]
-            with k.loop(chunks) as chunk:
+            with k.loop(chunks, unroll=4 if self.machine.gpu else None) as chunk:
                 weight = weights.load((chunks * x + chunk) * lanes, lanes)
                 for y, total in zip(ys, totals, strict=True):
                     pixels = window.load(y * stride + chunk * (lanes // 4 * 3), lanes).to("int32").to("float32")
@@ -181,7 +183,7 @@ class VerticalResize(Kernel):
         with self._grid.each(k) as (_, _, y, x):
             first = places.load(_HEADER + width + y).to("index")
             totals = [Variable(k.constant(0.0, lanes)) for _ in range(3)]
-            with k.loop(taps) as tap:
+            with k.loop(taps, unroll=4 if self.machine.gpu else None) as tap:
                 weight = resize.weights.buffer(k).load(chunks * (width * resize.lanes) + taps * y + tap)
                 words = resize.intermediate.buffer(k).load((first + tap) * width + x, lanes)
                 for channel, total in enumerate(totals):

@@ -43,6 +43,10 @@ class _Attention(WorkGroupKernel):
         return self.size
 
     @property
+    def registers(self) -> int:
+        return 144 if self.rows == 16 else 96
+
+    @property
     def group_count(self) -> int:
         return math.prod(self._counts)
 

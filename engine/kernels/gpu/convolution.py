@@ -34,6 +34,10 @@ class Tiled(WorkGroupKernel):
         return self.gemm.tile.group_size
 
     @property
+    def registers(self) -> int:
+        return self.gemm.tile.registers
+
+    @property
     def group_count(self) -> int:
         return math.prod(self._counts)
 

@@ -125,6 +125,10 @@ class FusedWindow(_GpuWindow, WorkGroupKernel):
         return self.gemm.tile.group_size
 
     @property
+    def registers(self) -> int:
+        return self.gemm.tile.registers
+
+    @property
     def group_count(self) -> int:
         return math.prod(self._counts)
 

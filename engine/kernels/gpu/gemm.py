@@ -61,6 +61,11 @@ class Tile(NamedTuple):
     def columns(self) -> int:
         return self.group_n * self.vectors
 
+    @property
+    def registers(self) -> int:
+        """The accumulators, one step's operands, and their addresses."""
+        return max(96, 60 + self.pixels * (4 * self.vectors + 7) + 16 * self.vectors)
+
 
 class TileOutput(NamedTuple):
     row: Int

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from engine.ir.builder import ALIGNMENT, Buffer, Builder, Int, Value, Variable
-from engine.ir.sizes import ceil_div
+from engine.ir.builder import ALIGNMENT, WARP, Buffer, Builder, Int, Value, Variable
+from engine.ir.sizes import ceil_div, round_up
 from engine.kernels.common.kernel import Kernel
 
 LOCAL_PADDING = 8 * ALIGNMENT
 """The most bytes that aligning a kernel's arrays in local memory adds."""
+UNIT_REGISTERS = 65536
 _MOST_SERIAL = 16
 """Parts that one work-item adds up alone. More are reduced in two levels."""
 
@@ -29,6 +30,17 @@ class WorkGroupKernel(Kernel):
     @property
     def tasks(self) -> int:
         return self.group_count * self.group_size
+
+    @property
+    def registers(self) -> int:
+        """About how many a work-item needs in order to have its loads in flight together."""
+        return 128
+
+    @property
+    def resident_groups(self) -> int:
+        """How many work-groups a compute unit should run at once: its share of them, if they have the registers."""
+        fitting = UNIT_REGISTERS // (round_up(self.group_size, WARP) * self.registers)
+        return max(1, min(ceil_div(self.group_count, self.machine.workers), fitting))
 
 
 @dataclass(frozen=True)

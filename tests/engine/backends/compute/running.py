@@ -15,6 +15,7 @@ import engine
 from engine import Options
 from engine.backends.compute import building, placement
 from engine.backends.compute.driver import Place
+from engine.backends.opencl import render
 from engine.compiler.schedules.candidates import covering
 from tests import operators
 
@@ -64,6 +65,7 @@ def main(device, *names):
     """A name that ends in `+` is run with fast math."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(placement, "allocate", apart)
+        patch.setattr(render, "block_of", id)
         for name in names:
             pick_at_random(patch, name)
             print(*check(name.rstrip("+"), Options("cl", device, fast_math=name.endswith("+"))), sep="\n")

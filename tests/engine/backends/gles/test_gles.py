@@ -75,6 +75,12 @@ def test_times_add_up_and_fences_are_named(fences, monkeypatch):
     assert session.profile.ms.sum() <= session.profile.total_ms
 
 
+def test_a_driver_with_no_persistent_mappings(monkeypatch):
+    monkeypatch.setattr("engine.backends.gles.mappings.Mappings.EXTENSION", "GL_none")
+    small().check(GLES)
+    check("pictures", GLES)
+
+
 def test_more_work_groups_than_one_dispatch_takes(monkeypatch):
     opened = gles.open_driver
 

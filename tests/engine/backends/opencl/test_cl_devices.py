@@ -91,8 +91,13 @@ def test_limits_and_optional_paths_come_from_the_device(monkeypatch):
     assert paths() == ["float16"]
     assert paths(extensions="x cl_khr_fp16 cl_khr_subgroups") == ["sub-groups", "float16", "float16 arithmetic"]
     nvidia = {"extensions": "cl_nv_device_attribute_query"}
-    assert paths(**nvidia, compute_capability_major_nv=7) == ["kernel clock", "float16"]
-    assert paths(**nvidia, compute_capability_major_nv=8) == ["kernel clock", "float16", "matrix units"]
+    assert paths(**nvidia, compute_capability_major_nv=7) == ["kernel clock", "launch bounds", "float16"]
+    assert paths(**nvidia, compute_capability_major_nv=8) == [
+        "kernel clock",
+        "launch bounds",
+        "float16",
+        "matrix units",
+    ]
     local = device("b", cl.device_type.GPU, local_mem_type=cl.device_local_mem_type.LOCAL)
     assert hardware.machine(local, None).fast_local
     monkeypatch.setenv(SCHEDULES, "fast")

@@ -42,7 +42,7 @@ def spills(program, folder):
         r"\.entry (k\d+)\([^)]*\)", lambda entry: f"{entry[0]} .reqntid {kernels[entry[1]].group_size}",
         (folder / "all.ptx").read_text(),
     )  # fmt: skip
-    (folder / "all.ptx").write_text(ptx)
+    (folder / "all.ptx").write_text(ptx := intrinsics.with_launch_bounds(ptx, kernels))
     said = subprocess.run(
         [ptxas, "-v", "-arch=sm_90", "all.ptx"], cwd=folder, check=True, capture_output=True, text=True
     )
@@ -54,7 +54,7 @@ def spills(program, folder):
 def test_each_kind_of_schedule(tmp_path):
     program = compile_graph(trial_graph(gpu=True), ["output"], LARGE_GPU, fast_math=True, select=covering())
     spilled, ptx = spills(program, tmp_path)
-    assert spilled == [] and "mma.sync" in ptx and "%globaltimer" in ptx
+    assert spilled == [] and all(word in ptx for word in ("mma.sync", "%globaltimer", ".minnctapersm"))
 
 
 @pytest.mark.slow
