@@ -13,6 +13,7 @@ from engine.compiler.schedules.candidates import Candidate, Schedule
 from engine.compiler.schedules.gpu_costs import cycles
 from engine.compiler.schedules.gpu_tiles import fits, group_sizes, next_power_of_two
 from engine.compiler.schedules.gpu_work import Product, Work
+from engine.compiler.schedules.keys import window_key
 from engine.ir.builder import WARP
 from engine.ir.sizes import ceil_div, even_parts, round_up
 from engine.ir.views import View
@@ -171,6 +172,18 @@ def _fused_windows(machine: Gpu, problem: WindowProblem, producer: ConvProblem) 
     def make(tile: Tile, patch: tuple[int, int], pixels: int) -> list[Kernel]:
         return [FusedWindow.of(machine, problem, tile, patch, pixels)]
 
+    ranking = gpu_tiles.remembered(
+        (machine, window_key(problem)), lambda: [*_ranked_patches(machine, problem, producer)]
+    )
+    for estimate, fields, rows, columns, pixels in ranking:
+        schedule = {**_parameters("fused window", producer, tile := Tile(*fields)), "patch_h": rows, "patch_w": columns}
+        yield Candidate(estimate, schedule, partial(make, tile, (rows, columns), pixels))
+
+
+def _ranked_patches(
+    machine: Gpu, problem: WindowProblem, producer: ConvProblem
+) -> Iterator[tuple[float, Tile, int, int, int]]:
+    """The cycles, the producer's tile, the patch's rows and columns, and the pixels of a work-item's window tile."""
     p, (batch, _, height, width) = Product.of(machine, producer), problem.target.shape
     for rows, columns in dict.fromkeys((even_parts(height, y), even_parts(width, x)) for y, x in _PATCHES):
         area = min(problem.axis_h.input_extent(rows), producer.shape[2])
@@ -189,9 +202,13 @@ def _fused_windows(machine: Gpu, problem: WindowProblem, producer: ConvProblem) 
             if problem.partial_means:
                 work = work.then(gpu_work.reduction(max(workers, 2), tile.columns, size))
             if fits(machine, size, work):
-                estimate = cycles(machine, patches * ceil_div(p.vectors, tile.columns), size, work)
-                schedule = {**_parameters("fused window", producer, tile), "patch_h": rows, "patch_w": columns}
-                yield Candidate(estimate, schedule, partial(make, tile, (rows, columns), pixels))
+                yield (
+                    cycles(machine, patches * ceil_div(p.vectors, tile.columns), size, work),
+                    tile,
+                    rows,
+                    columns,
+                    pixels,
+                )
 
 
 def _parameters(algorithm: str, problem: ConvProblem, tile: Tile) -> Schedule:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from engine.compiler.schedules.gpu_work import Work
 from engine.ir.builder import WARP
-from engine.ir.sizes import ceil_div
+from engine.ir.sizes import ceil_div, round_up
 from engine.kernels.common.machine import Gpu
-from engine.kernels.gpu.workgroups import UNIT_REGISTERS
+from engine.kernels.gpu.workgroups import UNIT_REGISTERS, groups_with_registers
 
 _WORK_ITEMS, _WORK_GROUPS, _MOST_REGISTERS = 2048, 32, 255
 """What a unit holds at once, and a work-item."""
@@ -21,23 +21,23 @@ _LOCAL_MEMORIES = 4
 class Rates(NamedTuple):
     """Cycles for each. The first six are for a warp, while the unit has enough warps to overlap them."""
 
-    arithmetic: float = 0.35
-    indexing: float = 0.086
+    arithmetic: float = 0.32
+    indexing: float = 0.094
     matrix: float = 1.3
     global_access: float = 1.1
-    line: float = 0.57
-    local_access: float = 0.66
-    byte: float = 0.0074
+    line: float = 0.6
+    local_access: float = 0.82
+    byte: float = 0.0081
     lone_instruction: float = 1.5
     """Where a warp waits only for itself."""
-    lone_access: float = 4.9
-    round_trip: float = 160.0
-    serial_read: float = 26.0
-    barrier: float = 37.0
-    work_group: float = 57.0
-    spill: float = 1.7
+    lone_access: float = 5.4
+    round_trip: float = 170.0
+    serial_read: float = 25.0
+    barrier: float = 40.0
+    work_group: float = 58.0
+    spill: float = 1.0
     """Slowing, for each share of a work-item's registers that does not fit."""
-    overlap: float = 1.3
+    overlap: float = 1.4
     """The norm by which the bounds combine: 1 adds them, and infinity takes the largest."""
     launch: float = 7000.0
 
@@ -47,8 +47,8 @@ RATES = Rates()
 
 def cycles(machine: Gpu, groups: int, size: int, w: Work) -> float:
     r, warps, per_unit = RATES, ceil_div(size, WARP), ceil_div(groups, machine.workers)
-    room = min(_MOST_REGISTERS, UNIT_REGISTERS // (warps * WARP))
-    by_registers = UNIT_REGISTERS // (warps * WARP * min(max(w.registers, 64), room))
+    room = min(_MOST_REGISTERS, UNIT_REGISTERS // round_up(size, 4 * WARP))
+    by_registers = groups_with_registers(size, max(w.registers, 64))
     by_local_memory = _LOCAL_MEMORIES * machine.local_bytes // (w.local_bytes + 1024)
     resident = max(1, min(by_registers, by_local_memory, _WORK_ITEMS // (warps * WARP), _WORK_GROUPS))
     local_access = r.local_access if machine.fast_local else r.global_access + 4 * r.line

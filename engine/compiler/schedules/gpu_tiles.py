@@ -1,9 +1,12 @@
 """The tiles of a product that are worth ranking on a device."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import product
+from typing import Any
 
+from engine.cache import Cache
 from engine.compiler.schedules import gpu_costs, gpu_work
 from engine.compiler.schedules.gpu_work import Product, Work
 from engine.ir.builder import WARP
@@ -44,15 +47,24 @@ def uses_matrix(machine: Gpu, p: Product) -> bool:
     return machine.matrix_units and p.b_bytes == 2 and whole and p.pixels >= 4 and machine.max_group_size >= WARP
 
 
+def remembered(key: object, rank: Callable[[], list[Any]]) -> list[Any]:
+    """Ranking hundreds of tiles for each layer would take most of a warm start, so the cache keeps the result."""
+    return list(json.loads(Cache().fetch(("ranking", key), lambda: json.dumps(rank()).encode())))
+
+
 @lru_cache(maxsize=1024)
 def ranked(machine: Gpu, p: Product) -> list[tuple[float, Tile]]:
     """With their cycles."""
-    found = {}
-    for tile in _matrix_tiles(machine, p) if uses_matrix(machine, p) else _plain_tiles(machine, p):
-        if is_valid(p, tile) and fits(machine, tile.group_size, work := gpu_work.gemm(p, tile)):
-            groups = ceil_div(p.pixels, tile.rows) * ceil_div(p.vectors, tile.columns)
-            found[tile] = gpu_costs.cycles(machine, groups, tile.group_size, work)
-    return [(cycles, tile) for tile, cycles in found.items()]
+
+    def rank() -> list[tuple[float, Tile]]:
+        found = []
+        for tile in dict.fromkeys(_matrix_tiles(machine, p) if uses_matrix(machine, p) else _plain_tiles(machine, p)):
+            if is_valid(p, tile) and fits(machine, tile.group_size, work := gpu_work.gemm(p, tile)):
+                groups = ceil_div(p.pixels, tile.rows) * ceil_div(p.vectors, tile.columns)
+                found.append((gpu_costs.cycles(machine, groups, tile.group_size, work), tile))
+        return found
+
+    return [(cycles, Tile(*tile)) for cycles, tile in remembered((machine, p), rank)]
 
 
 def is_valid(p: Product, t: Tile) -> bool:
@@ -129,10 +141,11 @@ def _splits(machine: Gpu, p: Product, items: int, matrix: bool, most: int) -> li
 
 
 def _unrolled(p: Product, t: Tile) -> Tile:
-    """With as many steps in flight as about 80 registers hold."""
+    """With as many steps in flight as about 80 registers hold. Each padded pixel takes one more, for its test."""
     loads = t.pixels * p.a_bytes // 2 + 2 * t.vectors if t.matrix else t.pixels + 4 * t.vectors
+    most = 80 // (4 * loads + t.pixels * p.padded)
     steps = matrix_steps(p.taps, p.inputs) if t.matrix else p.taps * p.steps
-    return t._replace(steps=min(ceil_div(steps, t.split_k), max(24 // loads, 2 if t.matrix else 1), _FLOAT16_STEPS))
+    return t._replace(steps=min(ceil_div(steps, t.split_k), max(most, 2 if t.matrix else 1), _FLOAT16_STEPS))
 
 
 def _nearest_power_of_two(count: int) -> int:

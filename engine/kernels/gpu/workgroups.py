@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from engine.ir.builder import ALIGNMENT, WARP, Buffer, Builder, Int, Value, Variable
-from engine.ir.sizes import ceil_div, round_up
+from engine.ir.sizes import ceil_div
 from engine.kernels.common.kernel import Kernel
 
 LOCAL_PADDING = 8 * ALIGNMENT
@@ -34,12 +34,12 @@ class WorkGroupKernel(Kernel):
     @property
     def registers(self) -> int:
         """About how many a work-item needs in order to have its loads in flight together."""
-        return 128
+        return 168
 
     @property
     def resident_groups(self) -> int:
         """How many work-groups a compute unit should run at once: its share of them, if they have the registers."""
-        fitting = UNIT_REGISTERS // (round_up(self.group_size, WARP) * self.registers)
+        fitting = groups_with_registers(self.group_size, self.registers)
         return max(1, min(ceil_div(self.group_count, self.machine.workers), fitting))
 
 
@@ -65,6 +65,11 @@ class FlatLaunch(WorkGroupKernel):
     def emit(self, k: Builder) -> None:
         with k.when(self.kernel.tasks == self.tasks or k.task < self.kernel.tasks):
             self.kernel.emit(k)
+
+
+def groups_with_registers(group_size: int, registers: float) -> int:
+    """How many work-groups a compute unit has that many registers for. Each quarter of it holds whole warps."""
+    return int(4 * (UNIT_REGISTERS // 4 // (WARP * registers)) // ceil_div(group_size, WARP))
 
 
 def serial_length(parts: int, columns: int, group_size: int) -> tuple[int, int]:
