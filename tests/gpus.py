@@ -18,5 +18,5 @@ SMALL_GPU = Gpu(
 def program_of(network, machine, fast_math=False, **keywords):
     """As `Network` compiles it, from the picture to the probabilities."""
     model = describe(network)
-    kept = [model.logits_name, model.features, model.probabilities_name]
+    kept = [model.logits_name, *model.heat_inputs, model.probabilities_name]
     return compile_graph(model.graph, kept, machine, fast_math=fast_math, **keywords)

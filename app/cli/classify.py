@@ -151,11 +151,11 @@ def _show(record: Record, as_json: bool, terminal: Terminal) -> None:
 def _annotate(call: Namespace, network: Network, picture: Array) -> None:
     """From a second run, because the first one's times hold the warm-up."""
     from app.exports.picture import write_picture
-    from engine.inspection.attention_heat import heat_mapper
+    from engine.inspection.heat import heat_mapper
 
     cam = heat_mapper(network.model) if call.heat else None
-    result = network.classify(picture, [str(network.features)] if cam else [])
-    heat = cam(result.tensors[str(network.features)], result.top[0].index) if cam else None
+    result = network.classify(picture, network.model.heat_inputs if cam else [])
+    heat = cam(result.tensors, result.top[0].index) if cam else None
     write_picture(
         call.annotate, picture, result.top, title=f"{network.name} on {network.device}", crop=result.crop,
         profile=result.profile, heat=heat, heat_class=result.top[0] if cam else None,

@@ -11,6 +11,8 @@ from engine.tensor import Array, Box, Shape
 
 Region = tuple[int, int, int, int]
 """Left, top, right and bottom, in a frame's pixels."""
+Point = tuple[float, float]
+"""Across and down, as parts of the width and height of the network's input."""
 
 
 class NodeInfo(NamedTuple):
@@ -20,6 +22,8 @@ class NodeInfo(NamedTuple):
     """Empty for a picture, whose size is known only at run time."""
     marker: bool
     """Whether it is an input, an output or a stage mark, which does no work."""
+    attention_inputs: tuple[str, ...] = ()
+    """The tensors that must be kept to show each head's attention, if it is a node that can."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,7 @@ class NetworkInfo:
     labels: Sequence[str]
     nodes: dict[str, NodeInfo]
     steps: Sequence[Step]
-    features: str | None
+    heat_inputs: tuple[str, ...]
     input_name: str
     meaningless: bool
     activation: str | None
@@ -70,6 +74,10 @@ class Request:
     heat: int | None = None
     """The class whose heat map is wanted."""
     tensor: str | None = None
+    heads: bool = False
+    """Whether an attention node is shown as each head's weights, and not as its result."""
+    point: Point | None = None
+    """Whose weights those are."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +91,11 @@ class TensorView:
     levels: Array
     """Channels by rows by columns, each channel from its minimum at 0 to its maximum at 255."""
     picture: Array | None = None
-    """For the network's input: the RGB pixels that it stands for."""
+    """For the network's input, and under attention's weights: the RGB pixels that the input stands for."""
+    heads: bool = False
+    """Whether the maps are each head's attention."""
+    point: Point | None = None
+    """The middle of the patch whose attention that is; None for the class token."""
 
     @property
     def summary(self) -> tuple[float, float, float]:

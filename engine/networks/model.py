@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from engine.errors import EngineError
-from engine.graph import Graph
+from engine.graph import Graph, Node
 from engine.labels import Classes
-from engine.nodes import Attention, Framing, LayerNormalization, Mean, Pooling
-from engine.tensor import Array, Shape, Spec
+from engine.networks.features import between, last_attention
+from engine.nodes import Const, Framing
+from engine.tensor import Array, Spec
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,6 @@ class Model:
     """From what `run` takes to the tensor `input_name`, where they differ."""
     declared: Callable[[Mapping[str, Array]], list[Any]] | None = None
     """From `outputs` by name to what `run` returns, where they differ."""
-    token_grid: Shape | None = None
-    """A built-in transformer's rows and columns of patches. Its `features` are tokens, with the class token first."""
     batch: int = 1
     """How many pictures a classifier's graph takes at once. One picture is repeated to fill it."""
     open_batches: frozenset[str] = frozenset()
@@ -50,31 +50,24 @@ class Model:
     def labels(self) -> list[str]:
         return self.classes.names
 
+    @cached_property
+    def class_attention(self) -> Node | None:
+        """The last attention of a classifier that reads a class token, and so has no `features`."""
+        is_classifier = self.probabilities_name is not None and self.batch == 1
+        return last_attention(self.graph, self.logits_name) if is_classifier and self.features is None else None
+
+    @cached_property
+    def heat_inputs(self) -> tuple[str, ...]:
+        """The tensors from which a heat map is made. They are stored anyway, so keeping them splits no step."""
+        if (attention := self.class_attention) is None:
+            return () if self.features is None else (self.features,)
+        tail = between(self.graph, [attention.name], self.logits_name)
+        names = {node.name for node in tail}
+        outside = (source for node in tail for source in node.inputs if source not in names)
+        stored = (name for name in (*attention.inputs, *outside) if not isinstance(self.graph[name].op, Const))
+        return tuple(dict.fromkeys(stored))
+
     def batch_item(self, name: str) -> Spec:
         """An input, for one picture of a fixed batch."""
         spec = self.inputs[name]
         return Spec((1, *spec.shape[1:]), spec.dtype) if self.batch > 1 else spec
-
-
-def last_feature_map(graph: Graph, logits: str) -> str | None:
-    """The last tensor with height and width before the head, if a global mean reduces it."""
-    node = graph[logits]
-    while computed := [graph[source] for source in node.inputs if graph[source].inputs]:
-        source = computed[0]
-        if len(shape := source.spec.shape) == 4 and shape[2] * shape[3] > 1 and node.spec.size < source.spec.size:
-            pooled = isinstance(node.op, Mean) or (isinstance(node.op, Pooling) and node.op.kind == "average")
-            if not pooled or node.spec.size != shape[0] * shape[1]:
-                return None
-            while source.op.type in ("Profile", "Identity") and source.inputs:
-                source = graph[source.inputs[0]]
-            return source.name
-        node = source
-    return None
-
-
-def last_tokens(graph: Graph) -> str | None:
-    """The tokens that enter a built-in transformer's last block: the input of the norm before its last attention."""
-    node = next((node for node in reversed(graph.nodes.values()) if isinstance(node.op, Attention)), None)
-    while node is not None and not isinstance(node.op, LayerNormalization):
-        node = graph[node.inputs[0]]
-    return None if node is None else node.inputs[0]

@@ -60,7 +60,7 @@ class Network:
             self.graph.attach(self.graph.inputs[0].name, self._frame)
         if model.probabilities_name is not None:
             self.graph.attach(model.probabilities_name, self._top)
-        kept = [*model.outputs, model.logits_name, *([model.features] if model.features else []), *taps]
+        kept = [*model.outputs, model.logits_name, *model.heat_inputs, *taps]
         self.session = Session(self.graph, options, taps=kept, progress=progress)
         self._box = (0, 0), Box(0, 0, 0, 0)
         self._batched: dict[object, Network] = {}

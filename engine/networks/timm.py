@@ -11,8 +11,9 @@ from engine.labels import Labels
 from engine.networks import convnext, hub, mobile, mobilenet_v4, resnet, transformers, vit
 from engine.networks.catalogue import BUILT_IN, repository_of
 from engine.networks.config import PROCESSOR, Config
+from engine.networks.features import last_feature_map
 from engine.networks.layers import Architecture
-from engine.networks.model import Model, last_feature_map, last_tokens
+from engine.networks.model import Model
 from engine.networks.preprocessing import PRESETS, InputSize, Overrides, sides
 from engine.networks.scores import append_scores, choose_activation
 from engine.options import Progress, quiet
@@ -152,7 +153,6 @@ def timm_model(
     # A deeper network, or one with attention, has every weight of the plain one and would run wrongly.
     if surplus := sorted(n for n in weights.names if n not in used and n.endswith(_LEARNT)):
         raise GraphError(f"{weights.path} is not a plain {family}: that has no weight {surplus[0]}")
-    tokens = last_tokens(s.graph)
     return Model(
         name,
         s.graph,
@@ -161,8 +161,7 @@ def timm_model(
         input_name="normalize",
         logits_name=logits,
         probabilities_name="probabilities",
-        features=tokens or last_feature_map(s.graph, logits),
-        token_grid=s.graph[vit.PATCHES].spec.shape[2:] if tokens else None,
+        features=last_feature_map(s.graph, logits),
         classes=config.named_classes(labels, classes),
         activation=activation,
         framing=framing,

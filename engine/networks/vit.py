@@ -27,8 +27,6 @@ from engine.stream import Stream
 from engine.tensor import Array, Shape
 from engine.weights import Weight
 
-PATCHES = "patch_embed.proj"
-
 
 @dataclass(frozen=True)
 class VisionTransformer:
@@ -52,7 +50,7 @@ class VisionTransformer:
         return replace(self, grid=next((grid for grid in stated if math.prod(grid) == patches), (side, side)))
 
     def build(self, s: Stream, classes: int) -> None:
-        s.add(Convolution(self.width, self.patch, self.patch, bias=True), PATCHES)
+        s.add(Convolution(self.width, self.patch, self.patch, bias=True), "patch_embed.proj")
         _, _, rows, columns = s.shape
         s.add(Reshape((1, self.width, 1, -1)), "patch_embed.flatten")
         shape = 1, self.width, 1, 1

@@ -51,11 +51,20 @@ class Attention(Op):
     def flops(self, inputs: Sequence[Spec], output: Spec) -> int:
         return 2 * (inputs[0].size + output.size) * math.prod(inputs[1].shape[2:])
 
-    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
-        query, key, value = (x.reshape(len(x), self.heads, x.shape[1] // self.heads, -1) for x in inputs[:3])
-        scores = key.swapaxes(2, 3) @ query * self.scale_for(inputs[0].shape)
+    def by_head(self, x: Array) -> Array:
+        """As (batch, heads, channels, tokens)."""
+        return x.reshape(len(x), self.heads, x.shape[1] // self.heads, -1)
+
+    def probabilities(self, inputs: Sequence[Array], queries: Array | slice = slice(None)) -> Array:
+        """The softmax's weights for those queries, as (batch, heads, queries, keys)."""
+        query, key = self.by_head(inputs[0]), self.by_head(inputs[1])
+        scores = query[..., queries].swapaxes(2, 3) @ key * self.scale_for(inputs[0].shape)
         for bias in inputs[3:]:
-            scores = np.maximum(scores + np.broadcast_to(bias, scores.swapaxes(2, 3).shape).swapaxes(2, 3), MASKED)
-        powers = np.exp(scores - scores.max(2, keepdims=True))
-        result = value @ (powers / powers.sum(2, keepdims=True))
+            whole = np.broadcast_to(bias, self.scores_shape(inputs[0].shape, inputs[1].shape))
+            scores = np.maximum(scores + whole[:, :, queries], MASKED)
+        powers = np.exp(scores - scores.max(3, keepdims=True))
+        return np.asarray(powers / powers.sum(3, keepdims=True))
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        result = self.by_head(inputs[2]) @ self.probabilities(inputs).swapaxes(2, 3)
         return np.asarray(result.reshape(self.shape(*(x.shape for x in inputs))))

@@ -1,11 +1,13 @@
 """The exact input, and any node's feature maps."""
 
-import numpy as np
-from PySide6.QtCore import QRectF, QSize, Qt
-from PySide6.QtGui import QImage, QPainter, QPaintEvent, QResizeEvent
-from PySide6.QtWidgets import QListView, QWidget
+from collections.abc import Callable
 
-from app.model.messages import TensorView
+import numpy as np
+from PySide6.QtCore import QPointF, QRectF, QSize, Qt
+from PySide6.QtGui import QImage, QMouseEvent, QPainter, QPaintEvent, QPen, QResizeEvent
+from PySide6.QtWidgets import QCheckBox, QListView, QWidget
+
+from app.model.messages import Point, TensorView
 from app.model.snapshot import Change, Selection
 from app.overlay import colours
 from app.ui.choosers import Chooser
@@ -26,14 +28,20 @@ class TensorsPanel(Panel):
         self.view: TensorView | None = None
         self.node = Chooser("Node", "The node whose result is shown", 12, self._choose)
         self.whole, self.channel = Text(wrap=True), Text(muted=True, wrap=True)
-        self.large, self.tiles = _Large(), _Maps()
+        self.large, self.tiles = _Large(lambda point: state.model.ask(point=point)), _Maps()
+        self.heads = QCheckBox("Each head's attention")
+        describe(self.heads, "Show where each head looks, in place of the node's result")
+        self.heads.setChecked(True)
+        self.heads.hide()
+        self.heads.toggled.connect(self.refresh)
         self._exact: str | None = None
         """A node that was chosen by name. For a row of the table, what is shown comes after all that is fused in."""
         self._asked: str | None = None
+        self._taps: tuple[str, ...] = ()
         self._splits = False
         self._offered: object = None
         facts = column(self.whole, self.channel, QWidget(), 1, spacing=8)
-        top = column(self.node, row(self.large, facts, 1, spacing=12), margin=8, spacing=8)
+        top = column(self.node, self.heads, row(self.large, facts, 1, spacing=12), margin=8, spacing=8)
         self.setLayout(column(top, self.tiles, 1, spacing=0))
         self.tiles.selectionModel().currentChanged.connect(self._show_channel)
         state.changed.connect(self._follow)
@@ -62,13 +70,19 @@ class TensorsPanel(Panel):
             inner = [n for n, node in info.nodes.items() if node.shape and (n == name or not node.marker)]
             entries = [(n, n, "") for n in inner if n != info.input_name]
             self.node.offer([("The network's input", info.input_name, ""), *entries], name)
-        kept = (info.input_name, info.features, *state.snapshot.network.setup.taps)
-        if name != self._asked and state.snapshot.network.setup.network == state.snapshot.wanted.network:
-            self._asked = name
-            state.model.ask(tensor=name)
-            if name not in kept:
-                self._splits = all(step.output != name for step in info.steps)
-                state.model.change(taps=(name,))
+        kept = {info.input_name, *info.heat_inputs, *state.snapshot.network.setup.taps}
+        self.heads.setVisible(bool(of_heads := info.nodes[name].attention_inputs))
+        heads = bool(of_heads) and self.heads.isChecked()
+        taps = (name, *of_heads) if heads else (name,)
+        if (name, taps) != (
+            self._asked,
+            self._taps,
+        ) and state.snapshot.network.setup.network == state.snapshot.wanted.network:
+            self._asked, self._taps = name, taps
+            state.model.ask(tensor=name, heads=heads)
+            if not kept.issuperset(taps):
+                self._splits = not {step.output for step in info.steps}.issuperset(taps)
+                state.model.change(taps=taps)
         self._follow(Change.RESULT)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
@@ -89,25 +103,35 @@ class TensorsPanel(Panel):
         old, self.view = self.view, view
         self.tiles.levels = None if view is None else view.levels
         if (old and (old.name, old.shape)) != (view and (view.name, view.shape)):
-            self.tiles.names.setStringList([f"Channel {place}" for place in range(len(view.levels) if view else 0)])
-            if view and view.picture is None:  # The first channel is as likely as any to be dead.
+            self.tiles.names.setStringList([_title(view, place) for place in range(len(view.levels))] if view else [])
+            if view and (view.picture is None or view.heads):  # The first channel is as likely as any to be dead.
                 spread = np.nan_to_num(view.statistics[:, 2] - view.statistics[:, 0])
                 self.tiles.setCurrentIndex(self.tiles.names.index(int(spread.argmax())))
         waiting = "Keeping this node's result…" if self.state.snapshot.loading else ""
-        self.whole.say(f"{shape_text(view.shape)}\n{_figures(view.summary)}" if view else waiting)
+        if view and view.heads:
+            whose = "the class token" if view.point is None else "the marked patch"
+            self.whole.say(f"Where {whose} looks. Click the picture to pick a patch, or right-click to go back.")
+        else:
+            self.whole.say(f"{shape_text(view.shape)}\n{_figures(view.summary)}" if view else waiting)
         self.tiles.viewport().update()
         self._show_channel()
 
     def _show_channel(self) -> None:
         view, place = self.view, self.tiles.currentIndex().row()
+        self.large.attention = view if view and view.heads else None
+        self.large.setCursor(Qt.CursorShape.CrossCursor if self.large.attention else Qt.CursorShape.ArrowCursor)
         if view is None or place < 0:
             self.large.image = None if view is None or view.picture is None else image_of(view.picture).copy()
             self.channel.say("The picture after crop and resize. Its channels are below." if view else "")
         else:
             self.large.image = _coloured(view.levels[place])
-            figures = f"Channel {place}\n{_figures(view.statistics[place].tolist())}"
+            figures = f"{_title(view, place)}\n{_figures(view.statistics[place].tolist())}"
             self.channel.say(figures if len(view.levels) > 1 else "")
         self.large.update()
+
+
+def _title(view: TensorView, place: int) -> str:
+    return f"{'Head' if view.heads else 'Channel'} {place}"
 
 
 def _figures(values: tuple[float, ...] | list[float]) -> str:
@@ -127,15 +151,47 @@ def _paint_fitted(painter: QPainter, image: QImage, box: QRectF) -> None:
 
 
 class _Large(QWidget):
-    def __init__(self) -> None:
+    def __init__(self, pick: Callable[[Point | None], None]) -> None:
         super().__init__()
         self.image: QImage | None = None
+        self.attention: TensorView | None = None
+        """If the image is one of its heads, which is then drawn over the picture."""
+        self._pick = pick
         describe(self, "The chosen map")
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        if self.image is not None:
-            with QPainter(self) as painter:
-                _paint_fitted(painter, self.image, QRectF(self.rect()))
+        if self.image is None:
+            return
+        with QPainter(self) as painter:
+            if (view := self.attention) and view.picture is not None:
+                painter.drawImage(self._box(), image_of(view.picture))
+                painter.setOpacity(0.7)
+            _paint_fitted(painter, self.image, QRectF(self.rect()))
+            if view and view.point is not None:
+                box, (x, y) = self._box(), view.point
+                painter.setOpacity(1)
+                painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+                for colour, width in ((Qt.GlobalColor.black, 4), (Qt.GlobalColor.white, 2)):
+                    painter.setPen(QPen(colour, width))
+                    painter.drawEllipse(box.topLeft() + QPointF(x * box.width(), y * box.height()), 7, 7)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if self.attention and event.button() == Qt.MouseButton.RightButton:
+            self._pick(None)
+        else:
+            self.mouseMoveEvent(event)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if (
+            self.attention
+            and event.buttons() & Qt.MouseButton.LeftButton
+            and (box := self._box()).contains(event.position())
+        ):
+            place = event.position() - box.topLeft()
+            self._pick((place.x() / box.width(), place.y() / box.height()))
+
+    def _box(self) -> QRectF:
+        return fitted(self.image.width(), self.image.height(), QRectF(self.rect())) if self.image else QRectF()
 
 
 class _Maps(Tiles):

@@ -13,9 +13,10 @@ from engine.importers.onnx.file import OnnxFile
 from engine.importers.onnx.host_outputs import HostOutputs
 from engine.labels import Labels
 from engine.networks.config import CONFIG, Config
+from engine.networks.features import last_feature_map
 from engine.networks.from_onnx import classifier
 from engine.networks.from_onnx.metadata import stated_in
-from engine.networks.model import Model, last_feature_map
+from engine.networks.model import Model
 from engine.networks.preprocessing import PRESETS, InputSize, Overrides, Preprocessing, sides
 from engine.networks.scores import append_scores, choose_activation, width_of
 

@@ -187,8 +187,10 @@ def test_a_transformer_has_a_heat_map_and_its_tokens_lie_in_a_grid(start, red, t
     user.click_row("blocks.0.attn")
     user.commands.inspect.trigger()
     panel = user.window.tensors
-    assert user.wait(lambda: panel.view and panel.view.name == "blocks.0.attn" and panel.view).levels.shape == (
-        192,
-        2,
-        3,
-    )
+    of_class = user.wait(lambda: panel.view and panel.view.name == "blocks.0.attn" and panel.view)
+    assert (of_class.heads, of_class.point, of_class.levels.shape) == (True, None, (3, 2, 3))
+    user.click(panel.large, panel.large.rect().center() + QPoint(panel.large.width() // 3, 9))
+    of_patch = user.wait(lambda: panel.view and panel.view.point and panel.view)
+    assert of_patch.point == (2.5 / 3, 0.75) and (of_patch.statistics != of_class.statistics).any()
+    panel.heads.click()
+    assert user.wait(lambda: panel.view and not panel.view.heads and panel.view).levels.shape == (192, 2, 3)

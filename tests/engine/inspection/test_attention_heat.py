@@ -5,7 +5,7 @@ import pytest
 
 import engine
 from engine import nodes
-from engine.inspection.attention_heat import heat_mapper
+from engine.inspection.heat import heat_mapper
 from tests.checkpoints import PREPARATION, blotches, write_checkpoint
 
 
@@ -17,7 +17,7 @@ def folder(tmp_path_factory):
 
 def logit(model, tokens, index, head, token, change):
     """From the last block's input, with one attention weight of the class token multiplied by `1 + change`."""
-    values = {model.features: tokens.astype(np.float64)}
+    values = {"blocks.10.profile": tokens.astype(np.float64)}
     for node in model.graph:
         if node.inputs and all(source in values for source in node.inputs):
             inputs = [values[source] for source in node.inputs]
@@ -31,13 +31,14 @@ def logit(model, tokens, index, head, token, change):
 
 def test_relevance_is_each_weight_times_its_derivative(folder):
     with engine.load(folder) as network:
-        tokens = network.classify(blotches(), [network.features]).tensors[network.features]
+        tensors = network.classify(blotches(), network.model.heat_inputs).tensors
+    tokens = tensors["blocks.10.profile"]
     mapper = heat_mapper(network.model)
-    found = mapper.relevance(tokens, 3)
+    found = mapper.relevance(tensors, 3)
     for head, token in ((0, 0), (1, 4), (2, 6)):
         up, down = (logit(network.model, tokens, 3, head, token, change) for change in (1e-3, -1e-3))
         assert found[head, token] == pytest.approx((up - down) / 2e-3, abs=1e-3 * float(np.abs(found).max()))
-    assert mapper(tokens, 3).shape == (2, 3) and mapper(tokens, 3).max() == 1
+    assert mapper(tensors, 3).shape == (2, 3) and mapper(tensors, 3).max() == 1
 
 
 def test_with_a_dummy_there_is_a_message(folder):

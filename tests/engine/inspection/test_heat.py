@@ -9,7 +9,9 @@ from safetensors.numpy import load_file
 
 import engine
 from engine.inspection import GradCam
+from engine.inspection.heat import heat_mapper
 from tests.checkpoints import PREPARATION, blotches, write_checkpoint
+from tests.engine.importers.onnx.making import Net
 
 node = helper.make_node
 POOL = [node("GlobalAveragePool", ["f"], ["p"]), node("Flatten", ["p"], ["v"])]
@@ -23,6 +25,14 @@ HEADS = {
     "convolutions": [
         node("AveragePool", ["f"], ["p"], kernel_shape=[3, 4]), node("Conv", ["p", "filter", "bias"], ["c"]),
         node("Sigmoid", ["c"], ["s"]), node("Flatten", ["s"], ["v"]), node("Gemm", ["v", "last"], ["y"]),
+    ],
+    "no average": [
+        node("Flatten", ["f"], ["v"]), node("Gemm", ["v", "wide"], ["h"]), node("Tanh", ["h"], ["a"]),
+        node("Gemm", ["a", "last"], ["y"]),
+    ],
+    "two paths": [
+        *POOL, node("Gemm", ["v", "square"], ["h"]), node("Sigmoid", ["h"], ["g"]), node("Mul", ["g", "v"], ["m"]),
+        node("Add", ["m", "h"], ["a"]), node("Gemm", ["a", "last"], ["y"]),
     ],
     "mean": [node("ReduceMean", ["f"], ["v"], axes=[2, 3], keepdims=0), node("Gemm", ["v", "last"], ["y"])],
 }  # fmt: skip
@@ -42,9 +52,13 @@ def by_definition(logit, features):
 @pytest.mark.parametrize("head", HEADS)
 def test_each_kind_of_head(head, tmp_path):
     random = np.random.default_rng(0)
-    shapes = {"last": (8, 5), "square": (8, 8), "filter": (8, 8, 1, 1), "gain": (8,), "bias": (8,)}
+    shapes = {"last": (8, 5), "square": (8, 8), "filter": (8, 8, 1, 1), "gain": (8,), "bias": (8,), "wide": (96, 8)}
     used = {name for each in HEADS[head] for name in each.input}
-    weights = [numpy_helper.from_array(random.normal(size=s).astype("f"), n) for n, s in shapes.items() if n in used]
+    weights = [
+        numpy_helper.from_array(random.normal(0, 0.1 if n == "wide" else 1, s).astype("f"), n)
+        for n, s in shapes.items()
+        if n in used
+    ]
     ends = [[helper.make_tensor_value_info(n, TensorProto.FLOAT, s)] for n, s in (("f", (1, 8, 3, 4)), ("y", (1, 5)))]
     graph = helper.make_graph(HEADS[head], "head", *ends, weights)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), tmp_path / "h.onnx")
@@ -76,3 +90,26 @@ def test_a_head_that_it_cannot_follow_is_refused(tmp_path):
         GradCam(model.graph, None, model.logits_name)
     with pytest.raises(engine.GraphError, match="its head holds"):
         GradCam(model.graph, "conv_stem", model.logits_name)
+
+
+@pytest.mark.parametrize("head", ["flatten", "mean of tokens", "channels last", "class token"])
+def test_the_map_of_an_imported_network_peaks_on_the_patch_that_decides(head, tmp_path):
+    n = Net((1, 3, 8, 12))
+    x = n.Relu(n.Conv("x", np.ones((8, 3, 4, 4)), strides=[4, 4]))
+    tokens = n.Transpose(n.Reshape(x, [1, 8, 6]), perm=[0, 2, 1])
+    if head == "flatten":
+        pooled = n.Flatten(x)
+    elif head == "mean of tokens":
+        pooled = n.ReduceMean(n.MatMul(tokens, np.eye(8)), axes=[1], keepdims=0)
+    elif head == "channels last":
+        pooled = n.ReduceMean(n.Reshape(n.MatMul(tokens, np.eye(8)), [1, 2, 3, 8]), axes=[1, 2], keepdims=0)
+    else:
+        tokens = n.Concat(np.zeros((1, 1, 8)), tokens, axis=1)
+        mixed = n.MatMul(n.Softmax(n.MatMul(tokens, n.Transpose(tokens, perm=[0, 2, 1]))), tokens)
+        pooled = n.Gather(n.Add(tokens, n.MatMul(mixed, np.eye(8))), 0, axis=1)
+    path = n.save(tmp_path, n.MatMul(pooled, n.positive(48 if head == "flatten" else 8, 5)))
+    picture = np.zeros((8, 12, 3), np.uint8)
+    picture[4:, :4] = 255
+    with engine.load(path, target="reference", preprocess="unit", crop=1) as network:
+        heat = heat_mapper(network.model)(network.classify(picture, network.model.heat_inputs).tensors, 1)
+    np.testing.assert_allclose(heat, [[0, 0, 0], [1, 0, 0]], atol=1e-6)

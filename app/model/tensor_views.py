@@ -1,0 +1,77 @@
+"""A tensor as maps that the Tensors panel can draw."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from app.model.messages import Point, TensorView
+from engine.graph import Graph, Node
+from engine.networks.features import TokenGrid, token_grid
+from engine.nodes import Attention, Const, Normalize
+from engine.tensor import Array
+
+
+def attention_inputs(graph: Graph, node: Node) -> tuple[str, ...]:
+    """What must be kept to show each head's attention. Empty unless its queries and keys lie on the picture."""
+    if not isinstance(node.op, Attention) or node.spec.shape[0] > 1:
+        return ()
+    if not all(_grid_of(graph, name) for name in node.inputs[:2]):
+        return ()
+    return tuple(dict.fromkeys(name for name in node.inputs if not isinstance(graph[name].op, Const)))
+
+
+def view_of(graph: Graph, node: Node, values: Array) -> TensorView:
+    """A transformer's tokens are laid out as their grid of patches, without the class token."""
+    counts = {
+        math.prod(graph[name].spec.shape[2:]) for n in graph if isinstance(n.op, Attention) for name in n.inputs[:3]
+    }
+    is_map = values.ndim == 4 and min(values.shape[2:]) > 1
+    axis = next((axis for axis in range(1, values.ndim)[::-1] if values.shape[axis] in counts), None)
+    if not is_map and axis is not None and (grid := token_grid(graph, values.shape[axis])):
+        maps = np.moveaxis(values, axis, -1)[..., grid.extra :].reshape(-1, *grid[1:])
+    elif values.ndim == 4 and values.shape[2] * values.shape[3] > 1:
+        maps = values.reshape(-1, *values.shape[2:])
+    else:  # A vector is drawn as one map, in rows.
+        width = max(side for side in range(1, int(values.size**0.5) + 1) if values.size % side == 0)
+        maps = values.reshape(1, width, -1)
+    return TensorView(node.name, values.shape, *_drawn(maps), _picture(node, values))
+
+
+def attention_view(
+    graph: Graph, node: Node, tensors: Mapping[str, Array], seen: Node, point: Point | None
+) -> TensorView:
+    """Each head's weights for the patch at `point`; with none, for the class token or else the middle patch."""
+    queries, keys = (_grid_of(graph, name) for name in node.inputs[:2])
+    assert isinstance(node.op, Attention) and queries is not None and keys is not None
+    query = 0
+    if point is not None or not queries.extra:
+        x, y = point or (0.5, 0.5)
+        row, column = min(int(y * queries.rows), queries.rows - 1), min(int(x * queries.columns), queries.columns - 1)
+        query, point = (
+            queries.extra + row * queries.columns + column,
+            ((column + 0.5) / queries.columns, (row + 0.5) / queries.rows),
+        )
+    inputs = [tensors[name] if name in tensors else graph[name].weights["value"].load() for name in node.inputs]
+    maps = node.op.probabilities(inputs, np.array([query]))[0, :, 0, keys.extra :].reshape(-1, *keys[1:])
+    return TensorView(node.name, maps.shape, *_drawn(maps), _picture(seen, tensors[seen.name]), True, point)
+
+
+def _grid_of(graph: Graph, name: str) -> TokenGrid | None:
+    return token_grid(graph, math.prod(graph[name].spec.shape[2:]))
+
+
+def _drawn(maps: Array) -> tuple[Array, Array]:
+    """Their statistics and levels."""
+    maps = maps.astype(np.float32, copy=False)
+    low, high = maps.min((1, 2), keepdims=True), maps.max((1, 2), keepdims=True)
+    with np.errstate(all="ignore"):
+        statistics = np.stack([low.ravel(), maps.mean((1, 2)), high.ravel()], 1)
+        return statistics, ((maps - low) * np.where(high > low, 255 / (high - low), 0) + 0.5).astype(np.uint8)
+
+
+def _picture(node: Node, values: Array) -> Array | None:
+    if not isinstance(node.op, Normalize):
+        return None
+    rgb = values[0, :: -1 if node.op.bgr else 1].transpose(1, 2, 0) / node.op.scale + node.op.mean
+    return np.ascontiguousarray(np.rint(rgb).clip(0, 255), np.uint8)

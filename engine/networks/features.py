@@ -1,0 +1,84 @@
+"""Where a classifier's head begins, and how a transformer's tokens lie on the picture."""
+
+import math
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from engine import nodes
+from engine.graph import Graph, Node
+
+_EXTRA_TOKENS = 0, 1, 2, 5
+"""That may stand before the patches: none, a class token, a distillation token too, or four registers."""
+_MOST_DISTORTION = 1.15
+
+
+class TokenGrid(NamedTuple):
+    extra: int
+    rows: int
+    columns: int
+
+
+def token_grid(graph: Graph, tokens: int) -> TokenGrid | None:
+    """The grid of patches whose shape is nearest to the picture's, if any is near."""
+    height, width = graph[graph.preprocessed() or graph.inputs[0].name].spec.shape[-2:]
+    grids = [
+        TokenGrid(extra, rows, (tokens - extra) // rows)
+        for extra in _EXTRA_TOKENS
+        for rows in range(1, tokens - extra + 1)
+        if (tokens - extra) % rows == 0 and tokens - extra > 1
+    ]
+
+    def distortion(grid: TokenGrid) -> float:
+        return abs(math.log(grid.rows * width / (grid.columns * height)))
+
+    return min((grid for grid in grids if distortion(grid) < math.log(_MOST_DISTORTION)), key=distortion, default=None)
+
+
+def last_feature_map(graph: Graph, logits: str) -> str | None:
+    """The last tensor with several places, which the head averages, pools or flattens. None after a class token."""
+    for node, source in _head(graph, logits):
+        shape, op = source.spec.shape, node.op
+        is_map = len(shape) == 4 and shape[2] * shape[3] > 1 and shape[1:3] != (1, 1)
+        if isinstance(op, nodes.Mean) and len(shape) > 2 and sum(side > 1 for side in node.spec.shape[1:]) == 1:
+            found = node.spec.size < source.spec.size
+        elif isinstance(op, nodes.Slice | nodes.Attention):
+            return None
+        else:
+            found = is_map and math.prod(node.spec.shape[2:]) == 1
+        if found:
+            while isinstance(source.op, nodes.Identity):
+                source = graph[source.inputs[0]]
+            return source.name
+    return None
+
+
+def last_attention(graph: Graph, logits: str) -> Node | None:
+    """If its keys are a grid of patches."""
+    order = list(graph)
+    for node in reversed(order[: order.index(graph[logits])]):
+        if isinstance(node.op, nodes.Attention):
+            batch, _, *tokens = graph[node.inputs[1]].spec.shape
+            fits = batch == 1 and token_grid(graph, math.prod(tokens)) and between(graph, [node.name], logits)
+            return node if fits else None
+    return None
+
+
+def between(graph: Graph, sources: Collection[str], last: str) -> list[Node]:
+    """The nodes that depend on some of the sources and that `last` depends on, with itself, in order."""
+    after = set(sources)
+    for node in graph:
+        if after.intersection(node.inputs):
+            after.add(node.name)
+    needed = {last}
+    for node in reversed(graph.nodes.values()):
+        if node.name in needed and node.name not in sources:
+            needed.update(node.inputs)
+    return [node for node in graph if node.name in after and node.name in needed and node.name not in sources]
+
+
+def _head(graph: Graph, logits: str) -> Iterator[tuple[Node, Node]]:
+    """Each node with its first computed input, from the logits back."""
+    node = graph[logits]
+    while computed := [graph[source] for source in node.inputs if graph[source].inputs]:
+        yield node, computed[0]
+        node = computed[0]
