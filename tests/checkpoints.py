@@ -29,16 +29,16 @@ class _Seeded(Accessor):
         return True
 
 
-def seeded_weights(architecture="mobilenetv3_small_050", classes=None, seed=0):
+def seeded_weights(architecture="mobilenetv3_small_050", classes=None, seed=0, side=32):
     source = _Seeded(seed)
-    ARCHITECTURES[architecture].build(Stream(weights=source).input((1, 3, 32, 32)), classes or len(PETS))
+    ARCHITECTURES[architecture].build(Stream(weights=source).input((1, 3, side, side)), classes or len(PETS))
     return source.weights
 
 
-def write_checkpoint(folder, architecture="mobilenetv3_small_050", classes=None, seed=0, **config):
+def write_checkpoint(folder, architecture="mobilenetv3_small_050", classes=None, seed=0, side=32, **config):
     """A fine-tuned network whose classes are `PETS`, unless `classes` gives a number of unnamed ones."""
     folder.mkdir(parents=True, exist_ok=True)
-    save_file(seeded_weights(architecture, classes, seed), folder / "model.safetensors")
+    save_file(seeded_weights(architecture, classes, seed, side), folder / "model.safetensors")
     names = {} if classes else {"label_names": PETS}
     content = {"architecture": architecture, "pretrained_cfg": PREPARATION, **names, **config}
     (folder / "config.json").write_text(json.dumps(content))

@@ -227,7 +227,9 @@ class RandomGraph(Bench):
         shape = *s.shape[:2], self.dice.choice(SIDES)
         key = self._partner(shape, lambda other: len(other) > 2 and other[:2] == shape[:2])
         value = self._partner(key.shape, lambda other: other == key.shape)
-        self.add(s, nodes.Attention(self._divisor(shape[1]), self._maybe(None, 0.1)), others=[key, value])
+        op = nodes.Attention(self._divisor(shape[1]), self._maybe(None, 0.1))
+        bias = self._maybe(None, tuple(self._maybe(side, 1) for side in op.scores_shape(s.shape, key.shape)))
+        self.add(s, op, others=[key, value, *([self.input(*bias)] if bias else [])])
 
     def _move(self, s):
         pick, shape = self.dice.choice, s.shape

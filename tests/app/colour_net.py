@@ -13,7 +13,7 @@ COLOURS = {
 }  # fmt: skip
 
 
-def write_network(folder, labels=tuple(COLOURS), *, config=True, first="detect", pool="GlobalAveragePool", side=32):
+def write_network(folder, labels=tuple(COLOURS), *, config=True, first="detect", head="Identity", side=32):
     """Each channel answers to one colour and to no other, nor to grey. Two branches give the graph a fork."""
     signs = np.array(list(COLOURS.values()), np.float32) / 127.5 - 1
     weights = {
@@ -29,9 +29,10 @@ def write_network(folder, labels=tuple(COLOURS), *, config=True, first="detect",
         helper.make_node("Conv", ["t1", "left.w"], ["t2"], "left"),
         helper.make_node("Conv", ["t1", "right.w"], ["t3"], "right"),
         helper.make_node("Add", ["t2", "t3"], ["t4"], "join"),
-        helper.make_node(pool, ["t4"], ["t5"], "pool"),
+        helper.make_node("GlobalAveragePool", ["t4"], ["t5"], "pool"),
         helper.make_node("Flatten", ["t5"], ["t6"], "flatten"),
-        helper.make_node("Gemm", ["t6", "fc.w"], ["y"], "classifier"),
+        helper.make_node(head, ["t6"], ["t7"], "head"),
+        helper.make_node("Gemm", ["t7", "fc.w"], ["y"], "classifier"),
     ]
     graph = helper.make_graph(
         nodes,

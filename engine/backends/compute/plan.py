@@ -30,9 +30,12 @@ class _Frame(NamedTuple):
     run: Callable[[], None]
     uploads: list[Transfer]
     downloads: list[Transfer]
-    sent: dict[Storage, Array]
-    """The host's bytes of each storage that is uploaded."""
+    inputs: dict[str, Array]
+    """Where the host writes each input."""
+    cleared: list[Array]
     fetched: dict[Storage, Array]
+    """The host's bytes of each storage that is downloaded."""
+    results: dict[str, Array]
 
 
 class _Picture(NamedTuple):
@@ -70,7 +73,6 @@ class QueuePlan:
         self._pictures: dict[Storage, _Picture] = {}
         self._staged: dict[tuple[Storage, ...], Array] = {}
         self._samplers: dict[int, Sampler] = {}
-        self._fetched: dict[Storage, Array] = {}
         self._kernel_ms: Array = np.zeros(0)
 
     def run(self, feeds: Mapping[str, Array]) -> tuple[Sequence[Step], Array]:
@@ -82,7 +84,6 @@ class QueuePlan:
             upload_ms, download_ms = self._read_stamps(frame, route.first, (perf_counter() - ready) * 1e3), 0.0
         else:
             upload_ms, download_ms = self._run_sampled(frame, route.first)
-        self._fetched = frame.fetched
         times = route.times(self._kernel_ms)
         times[0] += (ready - start) * 1e3 + upload_ms
         times[-1 if route.steps[-1].on_host else 0] += download_ms
@@ -94,47 +95,49 @@ class QueuePlan:
             self.run(feeds)
         else:
             frame = self._prepare(feeds, 0)
-            self._kernel_ms, self._fetched = self._sample(frame, 0)[1:-1], frame.fetched
+            self._kernel_ms = self._sample(frame, 0)[1:-1]
         return dict(zip(map(id, self._program.kernels), self._kernel_ms.tolist(), strict=True))
 
     def first_stamp(self, feeds: Mapping[str, Array]) -> int:
         """Runs from the inputs, and returns the device's clock as the first kernel began."""
         self.run(feeds)
-        return int(self._fetched[self._stamps].view(np.int64)[0])
+        assert self._frame is not None
+        return int(self._frame.fetched[self._stamps].view(np.int64)[0])
 
     def left_float16_range(self) -> bool:
         """Whether the latest run had a tensor that float16 cannot hold."""
-        return self._flags is not None and out_of_range(self._fetched[self._flags])
+        return self._flags is not None and self._frame is not None and out_of_range(self._frame.fetched[self._flags])
 
     def read(self, name: str) -> Array:
         view, shape = self._program.kept[name]
         self._wanted.add(name)
-        if (memory := self._fetched.get(view.storage)) is None:
+        if self._frame is None or (values := self._frame.results.get(name)) is None:
             self._driver.read(self._places[view.storage], memory := np.empty(view.storage.size, np.uint8))
-        return np.array(view.array(memory), order="C").reshape(shape)
+            values = view.array(memory)
+        return np.array(values, order="C").reshape(shape)
 
     def close(self) -> None:
-        self._launches, self._places, self._fetched, self._frame = [], {}, {}, None
+        self._launches, self._places, self._frame = [], {}, None
         self._pictures, self._staged = {}, {}
         self._driver.close()
 
     def _prepare(self, feeds: Mapping[str, Array], first: int) -> _Frame:
         """The frame that starts at kernel `first`, with its inputs in the staging memory."""
         program = self._program
-        arrays = {name: program.feeds[name] for name in feeds if name in program.feeds}
+        arrays = [name for name in feeds if name in program.feeds]
         for name in arrays:
             require_finite(name, feeds[name])
         pictures = [self._stage_picture(resize, feeds[name]) for name, resize in program.resizes if name in feeds]
-        wanted, self._wanted, self._fetched = self._wanted, set(), {}
+        wanted, self._wanted = self._wanted, set()
         if self._frame is None or self._frame.key != (first, wanted):
-            self._frame = self._record(first, [view.storage for view in arrays.values()], pictures, wanted)
-        for name, view in arrays.items():
-            view.array(self._frame.sent[view.storage])[...] = feeds[name]
-        if self._flags is not None:
-            self._frame.sent[self._flags].fill(0)
+            self._frame = self._record(first, arrays, pictures, wanted)
+        for name, memory in self._frame.inputs.items():
+            memory[...] = feeds[name]
+        for memory in self._frame.cleared:
+            memory.fill(0)
         return self._frame
 
-    def _record(self, first: int, inputs: list[Storage], pictures: list[Transfer], wanted: set[str]) -> _Frame:
+    def _record(self, first: int, arrays: list[str], pictures: list[Transfer], wanted: set[str]) -> _Frame:
         flags, previous, self._staged = [self._flags] if self._flags else [], self._staged, {}
 
         def transfers(storages: Iterable[Storage], gap: int) -> tuple[list[Transfer], dict[Storage, Array]]:
@@ -147,11 +150,19 @@ class QueuePlan:
                 parts |= {s: memory[self._places[s].offset - place.offset :][: s.size] for s in run}
             return found, parts
 
-        results = [self._program.kept[name][0].storage for name in wanted]
-        uploads, sent = transfers([*inputs, *flags], ALIGNMENT)
-        downloads, fetched = transfers([*flags, *([self._stamps] if self._has_clock else []), *results], _DOWNLOAD_GAP)
+        fed, kept = (
+            {name: self._program.feeds[name] for name in arrays},
+            {name: self._program.kept[name][0] for name in wanted},
+        )
+        uploads, sent = transfers([*(view.storage for view in fed.values()), *flags], ALIGNMENT)
+        status = [*flags, self._stamps] if self._has_clock else flags
+        downloads, fetched = transfers([*status, *(view.storage for view in kept.values())], _DOWNLOAD_GAP)
+        inputs = {name: view.array(sent[view.storage]) for name, view in fed.items()}
+        results = {name: view.array(fetched[view.storage]) for name, view in kept.items()}
         run = self._driver.record([*pictures, *uploads], self._launches[first:], downloads)
-        return _Frame((first, wanted), run, [*pictures, *uploads], downloads, sent, fetched)
+        return _Frame(
+            (first, wanted), run, [*pictures, *uploads], downloads, inputs, [sent[s] for s in flags], fetched, results
+        )
 
     def _read_stamps(self, frame: _Frame, first: int, wall_ms: float) -> float:
         """Sets the kernels' times, and returns the rest of the frame's: the transfers and the wait."""

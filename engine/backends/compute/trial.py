@@ -107,7 +107,7 @@ def _kernel_tick(plan: QueuePlan) -> float:
 
 
 @dataclass(frozen=True)
-class _Busy(WorkGroupKernel):
+class Busy(WorkGroupKernel):
     """Each work-group keeps one compute unit's arithmetic busy for the same time."""
 
     operation = "busy"
@@ -141,7 +141,7 @@ def _count_units(driver: Driver) -> int:
     target, block, store = View.dense((1,)), driver.allocate(64), Cache()
 
     def milliseconds(groups: int) -> float:
-        (launch,) = driver.load([_Busy(driver.machine, target, groups)], store, quiet)
+        (launch,) = driver.load([Busy(driver.machine, target, groups)], store, quiet)
         driver.bind(launch, [Place(block, 0)])
         return min(float(driver.time_launches([launch])[0]) for _ in range(4))
 

@@ -14,6 +14,8 @@ from engine.kernels.gpu.workgroups import UNIT_REGISTERS, groups_with_registers
 
 _WORK_ITEMS, _WORK_GROUPS, _MOST_REGISTERS = 2048, 32, 255
 """What a unit holds at once, and a work-item."""
+_QUEUEING = 3000
+"""Cycles by which the host takes longer to queue a launch than the device takes to start it."""
 _LOCAL_MEMORIES = 4
 """A unit's local memory, in units of what one work-group may have."""
 
@@ -39,7 +41,7 @@ class Rates(NamedTuple):
     """Slowing, for each share of a work-item's registers that does not fit."""
     overlap: float = 1.4
     """The norm by which the bounds combine: 1 adds them, and infinity takes the largest."""
-    launch: float = 7000.0
+    launch: float = 4000.0
 
 
 RATES = Rates()
@@ -66,4 +68,4 @@ def cycles(machine: Gpu, groups: int, size: int, w: Work) -> float:
         ),
     )
     busy = sum(bound**r.overlap for bound in bounds) ** (1 / r.overlap)
-    return float(r.launch + per_unit * r.work_group + busy * (1 + r.spill * max(0, w.registers / room - 1)))
+    return float(_QUEUEING + r.launch + per_unit * r.work_group + busy * (1 + r.spill * max(0, w.registers / room - 1)))

@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 
 from engine import Options, Session, Stream, nodes
+from engine.backends.compute.driver import FORCED, SCHEDULES
 from engine.ir.builder import ALIGNMENT
 from tests.cpu_harness import RUNNABLE, guard_pages, guarded, instruction_set, random_schedule
+from tests.engine.backends.compute.running import pick_at_random
 from tests.random_graphs import RandomGraph
 from tests.targets import TARGETS
 
@@ -86,6 +88,16 @@ def test_as_shipped(target, seed):
     """With the target's own schedules and memory."""
     case = RandomGraph(10_000 + seed)
     with Session(case.graph, Options(target), taps=case.taps) as session:
+        check_twice(case, session)
+
+
+@pytest.mark.parametrize("seed", seeds(12, 600))
+def test_gpu_schedules(seed, monkeypatch):
+    case, dice = RandomGraph(20_000 + seed), Random(f"set-up {seed}")
+    monkeypatch.setenv(SCHEDULES, dice.choice(FORCED))
+    pick_at_random(monkeypatch, seed)
+    options = Options(dice.choice(["cl", "cl", "gles"]), fast_math=dice.random() < 0.5)
+    with Session(case.graph, options, taps=case.taps) as session:
         check_twice(case, session)
 
 

@@ -24,12 +24,14 @@ def test_intels_runtime_with_no_system_driver(names, schedules, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("schedules", ["", "gpu-local"])
+@pytest.mark.parametrize("schedules", ["", "gpu-local", "gpu-matrix"])
 @every_case
 def test_pocl(names, schedules):
     found = [entry.device.index for entry in hardware.find() if entry.handle and "PoCL" in entry.handle.version]
     if not found:
         pytest.skip("needs PoCL (pocl-opencl-icd)")
+    if schedules == "gpu-matrix":
+        names = [f"{name}+" for name in (["grouped"] if names == SMALL else names)]
     done = spawn("-m", RUNNER, str(found[0]), *names, NODELENS_SCHEDULES=schedules)
     assert done.returncode == 0, done.stderr
 
@@ -53,6 +55,21 @@ def test_oclgrind_finds_no_race_and_no_stray_access(names):
     done = grind("-m", RUNNER, "oclgrind", *names)
     assert (done.returncode, done.stderr) == (0, "")
     assert names != SMALL or all(kind in done.stdout for kind in (" local", "tiled", "reduce split", "depthwise"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["convolution", "grouped", "fused_windows", "heads", "transformer", "attention"])
+def test_oclgrind_with_fast_math(name, monkeypatch):
+    monkeypatch.setenv("NODELENS_SCHEDULES", "gpu-matrix")
+    done = grind("-m", RUNNER, "oclgrind", f"{name}+")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_rusticl_with_fast_math(name):
+    done = spawn("-m", RUNNER, "llvmpipe", f"{name}+", RUSTICL_ENABLE="llvmpipe,swrast")
+    assert done.returncode == 0, done.stderr
 
 
 def test_oclgrind_would_find_a_missing_barrier(tmp_path):
