@@ -20,6 +20,7 @@ OPTIONAL_PATHS = {
     "kernel clock": OptionalPath("kernel_clock", False, False),
     "sub-groups": OptionalPath("subgroups", False, False),
     "launch bounds": OptionalPath("launch_bounds", False, False),
+    "mapped staging": OptionalPath("mapped_staging", False, False),
     "float16": OptionalPath("fast_type", None, True),
     "float16 arithmetic": OptionalPath("half_arithmetic", False, True),
     "matrix units": OptionalPath("matrix_units", False, True),

@@ -70,14 +70,14 @@ class GlesDriver:
             largest = min(
                 _limit(gl.GL_MAX_COMPUTE_WORK_GROUP_INVOCATIONS), _limit(gl.GL_MAX_COMPUTE_WORK_GROUP_SIZE, 0)
             )
+            extensions = _text(gl.GL_EXTENSIONS).split()
             local = forced_schedules() in ("gpu-local", "gpu-matrix") or _text(gl.GL_VENDOR).startswith(_FAST_LOCAL)
             self.machine: Machine = Gpu(
                 4, 64, fast_type="float16", max_group_size=largest, fast_local=local,
-                local_bytes=_limit(gl.GL_MAX_COMPUTE_SHARED_MEMORY_SIZE),
+                local_bytes=_limit(gl.GL_MAX_COMPUTE_SHARED_MEMORY_SIZE), mapped_staging=Mappings.EXTENSION in extensions,
             )  # fmt: skip
-            extensions = _text(gl.GL_EXTENSIONS).split()
             self._clock = Clock() if Clock.EXTENSION in extensions else None
-            self._mappings = Mappings() if Mappings.EXTENSION in extensions else None
+            self._mappings = Mappings()
             self._origin = self._query()
         self._readback, self._readback_size = 0, 0
 
@@ -86,8 +86,9 @@ class GlesDriver:
             return _buffer(size, gl.GL_STATIC_DRAW)
 
     def staging(self, place: Place, size: int) -> Array:
+        assert isinstance(self.machine, Gpu)
         with self._current():
-            return self._mappings.new(size) if self._mappings else np.empty(size, np.uint8)
+            return self._mappings.new(size) if self.machine.mapped_staging else np.empty(size, np.uint8)
 
     def write(self, place: Place, values: Array) -> None:
         self.record([Transfer(place, values)], (), ())()
@@ -123,21 +124,18 @@ class GlesDriver:
             _call(calls, b"glBindBuffer", _DESTINATION, destination.block)
             _call(calls, b"glCopyBufferSubData", _SOURCE, _DESTINATION, source.offset, destination.offset, size)
 
-        def mapping_of(values: Array) -> Place | None:
-            return self._mappings.find(values) if self._mappings else None
-
         for place, values in uploads:
-            if mapping := mapping_of(values):
+            if mapping := self._mappings.find(values):
                 copy(mapping, place, values.nbytes)
             else:
                 _call(calls, b"glBindBuffer", _SOURCE, place.block)
                 _call(calls, b"glBufferSubData", _SOURCE, place.offset, values.nbytes, values)
         self._dispatch(calls, launches)
         _call(calls, b"glMemoryBarrier", gl.GL_BUFFER_UPDATE_BARRIER_BIT)
-        unmapped = [transfer for transfer in downloads if not mapping_of(transfer.memory)]
+        unmapped = [transfer for transfer in downloads if not self._mappings.find(transfer.memory)]
         starts = np.cumsum([0, *(transfer.memory.nbytes for transfer in unmapped)]).tolist()
         for place, values in downloads:
-            if mapping := mapping_of(values):
+            if mapping := self._mappings.find(values):
                 copy(place, mapping, values.nbytes)
         for (place, values), start in zip(unmapped, starts, strict=False):
             copy(place, Place(self._readback_of(starts[-1]), start), values.nbytes)

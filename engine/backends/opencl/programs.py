@@ -75,6 +75,8 @@ def _cached(context: Any, identity: str, kernels: Mapping[str, Kernel], store: C
 def _build(context: Any, *content: Any) -> Any:
     (device,) = context.devices
     options = ["-w", "-DNVIDIA"] if hardware.nvidia_generation(device) else ["-w"]
+    if device.name.startswith("Oclgrind"):  # It cannot interpret what LLVM leaves of `restrict` when it inlines.
+        options.append("-DNO_RESTRICT")
     if "cl_khr_subgroups" in device.extensions.split():  # OpenCL C 1.2, the default, does not declare them.
         options.append("-cl-std=CL3.0" if device.version.startswith("OpenCL 3") else "-cl-std=CL2.0")
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:

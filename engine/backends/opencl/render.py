@@ -44,6 +44,9 @@ _STAMP = "((__global ulong*)stamps)[{}] = read_clock();"
 
 # A packed struct makes an unaligned load one instruction on a CPU. `vloadn` is a library call there.
 PRELUDE = """
+#ifdef NO_RESTRICT
+#define restrict
+#endif
 #ifdef cl_khr_fp16
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #endif

@@ -42,6 +42,8 @@ class Gpu(Machine):
     """Without it, float16 is only a type in which weights and tensors are stored."""
     subgroups: bool = False
     """Whether it has the sub-group reductions."""
+    mapped_staging: bool = False
+    """Whether OpenGL ES can keep its staging buffers mapped."""
     launch_bounds: bool = False
     """Whether its compiler can be told each kernel's `resident_groups`."""
     matrix_units: bool = False

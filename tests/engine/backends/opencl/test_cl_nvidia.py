@@ -32,7 +32,7 @@ def spills(program, folder):
     tools = [file.locate() for wheel in distributions(name="nvidia-cuda-nvcc-cu12") for file in wheel.files]
     ptxas = next((path for path in tools if path.name == "ptxas"), None)
     if not (ptxas and shutil.which(CLANG[0]) and LIBRARY.exists()):
-        pytest.skip("needs clang-19, libclc-19 and the wheel nvidia-cuda-nvcc-cu12")
+        pytest.skip("needs clang-19, libclc-15 and the wheel nvidia-cuda-nvcc-cu12")
     kernels = {f"k{i}": kernel for i, kernel in enumerate({k.identity: k for k in program.kernels}.values())}
     sources = [render(kernel, kernel.build(), name) for name, kernel in kernels.items()]
     (folder / "all.cl").write_text("".join([PRELUDE, intrinsics.source(LARGE_GPU), *sources]))
