@@ -74,7 +74,8 @@ class GlesDriver:
             local = forced_schedules() in ("gpu-local", "gpu-matrix") or _text(gl.GL_VENDOR).startswith(_FAST_LOCAL)
             self.machine: Machine = Gpu(
                 4, 64, fast_type="float16", max_group_size=largest, fast_local=local,
-                local_bytes=_limit(gl.GL_MAX_COMPUTE_SHARED_MEMORY_SIZE), mapped_staging=Mappings.EXTENSION in extensions,
+                local_bytes=_limit(gl.GL_MAX_COMPUTE_SHARED_MEMORY_SIZE),
+                mapped_staging=Mappings.EXTENSION in extensions,
             )  # fmt: skip
             self._clock = Clock() if Clock.EXTENSION in extensions else None
             self._mappings = Mappings()
