@@ -174,8 +174,8 @@ class Lowering:
         return ops
 
     def _with_precision(self, problem: ConvProblem) -> ConvProblem:
-        """A narrow B is scaled when it is packed, so a computed B stays in float32."""
-        if self._fast_math and isinstance(problem.weight, Weight):
+        """A narrow B is scaled when it is packed. A GPU reads a computed B in place, so that stays in float32."""
+        if self._fast_math and (isinstance(problem.weight, Weight) or not self._machine.gpu):
             return replace(problem, precision=narrowest(self._machine.fast_type, problem.terms))
         return problem
 
@@ -230,8 +230,9 @@ class Lowering:
         output = output.in_half() if node.name in self._half else output
         query, key, value, target = (self._heads(x, op.heads) for x in (*inputs[:3], output))
         scale, scores = op.scale_for(inputs[0].shape), op.scores_shape(inputs[0].shape, inputs[1].shape)
+        narrow = self._machine.fast_type if self._fast_math else None
         bias = inputs[3].broadcast(scores) if len(inputs) > 3 else None
-        self._kernels += self._scheduler.attention(AttentionProblem(query, key, value, target, scale, bias))
+        self._kernels += self._scheduler.attention(AttentionProblem(query, key, value, target, scale, bias, narrow))
         return output
 
     def _heads(self, source: View, heads: int) -> View:

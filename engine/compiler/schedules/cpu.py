@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 from engine.compiler.schedules import cpu_costs as costs
@@ -22,6 +23,9 @@ from engine.kernels.cpu.direct import Direct, DirectPanel
 from engine.kernels.cpu.microkernel import Microkernel
 from engine.kernels.cpu.staging import InputBand
 from engine.kernels.cpu.winograd import Transform, Winograd, transforms_for
+
+_MOST_NARROW_KEYS = 320
+"""Weights under half a code vanish. Over more keys, they could add up to more than a fiftieth of the largest."""
 
 
 def convolution_candidates(machine: Machine, problem: ConvProblem, target: View) -> Iterator[Candidate]:
@@ -82,13 +86,18 @@ def window_candidates(machine: Machine, problem: WindowProblem) -> Iterator[Cand
 def attention_candidates(machine: Machine, problem: AttentionProblem) -> Iterator[Candidate]:
     batch, heads, queries, depth = problem.query.shape
     keys, outputs = problem.value.shape[2:]
-    for rows in sorted({even_parts(queries, most) for most in (12, 18, 24, 30, 36, 42, 48, 60, 72)}, reverse=True):
-        scoring = _tiled(Microkernel(machine, FLOAT32, keys, (), depth), rows, rows)
-        mixing = _tiled(Microkernel(machine, FLOAT32, outputs, (), keys), rows, rows)
+    narrow = (
+        narrowest(problem.operand_type, depth),
+        narrowest(problem.operand_type, keys) if keys <= _MOST_NARROW_KEYS else FLOAT32,
+    )
+    blocks = sorted({even_parts(queries, most) for most in (12, 18, 24, 30, 36, 42, 48, 60, 72)}, reverse=True)
+    for (for_scores, for_values), rows in product(dict.fromkeys([narrow, (FLOAT32, FLOAT32)]), blocks):
+        scoring = _tiled(Microkernel(machine, for_scores, keys, (), depth), rows, rows)
+        mixing = _tiled(Microkernel(machine, for_values, outputs, (), keys), rows, rows)
         cycles = costs.parallel(
             machine, batch * heads * ceil_div(queries, rows), costs.attention(scoring, mixing, rows)
         )
-        schedule = _parameters("attention", rows, scoring)
+        schedule = {**_parameters("attention", rows, scoring), "mixing": for_values.name}
         yield Candidate(cycles, schedule, partial(FusedAttention.kernels, problem, scoring, mixing, rows))
 
 

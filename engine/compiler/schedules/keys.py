@@ -45,7 +45,8 @@ def window_key(problem: WindowProblem) -> str:
 
 def attention_key(problem: AttentionProblem) -> str:
     bias = "" if problem.bias is None else " bias"
-    return f"attention q={_view(problem.query)} k={_view(problem.key)} v={_view(problem.value)}{bias}"
+    narrow = "" if problem.operand_type is None else f" a={problem.operand_type}"
+    return f"attention q={_view(problem.query)} k={_view(problem.key)} v={_view(problem.value)}{bias}{narrow}"
 
 
 def chain_key(problem: ChainProblem) -> str:

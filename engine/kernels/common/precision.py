@@ -4,8 +4,9 @@ One multiply-add takes a word of A and a vector of words of B. A word holds `k_p
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -50,13 +51,24 @@ class Precision:
 
     def b_gains(self, b: Array) -> Array:
         """The factor for each output channel of B, whose last axis is K."""
-        return np.ones(b.shape[:-1], np.float32)
+        if not self.scaled:
+            return np.ones(b.shape[:-1], np.float32)
+        sizes = np.abs(b)
+        return np.asarray(1 / self.b_scale(sizes.max(-1), sizes.sum(-1), np.maximum))
+
+    def b_scale(self, peak: Any, total: Any, maximum: Callable[[Any, Any], Any]) -> Any:
+        """What one code of B stands for, from a channel's largest magnitude and their sum, as arrays or `Value`s."""
+        raise NotImplementedError
 
     def quantize_b(self, scaled: Array) -> Array:
         return scaled.astype(self.b_type, copy=False)
 
     def quantize_a(self, x: Value, gain: Value) -> Value:
         return (x * gain).to(self.a_type)
+
+    def word_of(self, terms: Sequence[Value]) -> Value:
+        """A vector of words of B, from `k_pack` vectors that `quantize_a` gave."""
+        return terms[0].bits_as(self.word_type)
 
     def load_a(self, buffer: Buffer, word: int) -> Value:
         return buffer.load(word)
@@ -80,16 +92,19 @@ class Int16(Precision):
         # The factor splits the 31 bits between A and B. Over the built-in networks, 4 to 8 gives the least error.
         return min(32767, math.isqrt(6 * 2**31 // self.terms))
 
-    def b_gains(self, b: Array) -> Array:
-        sizes = np.abs(b)
+    def b_scale(self, peak: Any, total: Any, maximum: Callable[[Any, Any], Any]) -> Any:
         room = 0.999 * 2**31 / self.a_limit - self.terms / 2  # Rounding may add a half to each weight.
-        return np.asarray(1 / np.maximum(np.maximum(sizes.max(-1) / 32767, sizes.sum(-1) / room), 1e-35))
+        return maximum(maximum(peak / 32767, total / room), 1e-35)
 
     def quantize_b(self, scaled: Array) -> Array:
         return np.asarray(np.rint(scaled).astype(self.b_type))
 
     def quantize_a(self, x: Value, gain: Value) -> Value:
         return x.builder.fma(x, gain, ROUNDER).bits_as("int32").to(self.a_type)
+
+    def word_of(self, terms: Sequence[Value]) -> Value:
+        low, high = (term.to("int32") for term in terms)
+        return low & 0xFFFF | high << 16
 
     def load_a(self, buffer: Buffer, word: int) -> Value:
         return buffer.load(2 * word, 2).bits_as("int32")
@@ -112,8 +127,8 @@ class Float16(Precision):
     def a_limit(self) -> float:
         return 16.0
 
-    def b_gains(self, b: Array) -> Array:
-        return np.asarray(16 / np.maximum(np.abs(b).max(-1), 1e-35))
+    def b_scale(self, peak: Any, total: Any, maximum: Callable[[Any, Any], Any]) -> Any:
+        return maximum(peak, 1e-35) / 16
 
     def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         return a.builder.fma(a, b.bits_as("float16"), total)

@@ -106,3 +106,5 @@ class AttentionProblem:
     scale: float
     bias: View | None = None
     """Added to the scaled scores: (batch, heads, queries, keys), with any strides."""
+    operand_type: str | None = None
+    """The 16-bit type that its products may use."""

@@ -5,7 +5,7 @@ Both products use the GEMM microkernel, on keys and values that are packed befor
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from engine.ir.builder import Buffer, Builder, Int, Value, Variable
@@ -13,9 +13,11 @@ from engine.ir.functions import biased_score, exp2
 from engine.ir.sizes import ceil_div, round_up
 from engine.ir.views import View, part_start, pitch
 from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.precision import Precision, magnitude
 from engine.kernels.common.problems import AttentionProblem
 from engine.kernels.cpu.microkernel import Activations, Microkernel
 from engine.kernels.cpu.packing import PackB
+from engine.kernels.cpu.scaling import DynamicScales
 from engine.nodes.attention import MASKED
 from engine.tensor import Shape
 
@@ -46,7 +48,7 @@ class FusedAttention(Kernel):
 
     @property
     def label(self) -> str:
-        return f"attention {self.scoring.label}"
+        return f"attention {self.scoring.label}, {self.mixing.label}"
 
     @property
     def _counts(self) -> Shape:
@@ -75,11 +77,37 @@ class FusedAttention(Kernel):
         def store_result(row: Int, channel: Int, value: Value) -> None:
             self.target.store(k, (batch, head, top + row, channel), value * inverse_sums.load(row), 3)
 
-        queries = Activations(self.query.buffer(k, batch, head, top), 0, self.query.strides[2])
-        self._multiply(self.scoring, queries, self.keys.buffer(k, group), keep_score)
+        self._multiply(self.scoring, self._queries(k, (batch, head, top)), self.keys.buffer(k, group), keep_score)
+        # The largest weight of a row is 1, so their scale is known.
+        precision = self.mixing.precision
+        weights = k.allocate(precision.a_type, self.rows * stride) if precision.scaled else scores
         with k.loop(self.rows) as row:
-            inverse_sums.store(row, 1 / _exponentiate(scores.at(row * stride), width, lanes))
-        self._multiply(self.mixing, Activations(scores, 0, stride), self.values.buffer(k, group), store_result)
+            total = _exponentiate(scores.at(row * stride), weights.at(row * stride), precision, width, lanes)
+            inverse_sums.store(row, 1 / total)
+        scale = k.constant(1 / precision.a_limit) if precision.scaled else None
+        self._multiply(
+            self.mixing, Activations(weights, 0, stride, (), scale), self.values.buffer(k, group), store_result
+        )
+
+    def _queries(self, k: Builder, corner: tuple[Int, Int, Int]) -> Activations:
+        """The block's queries: in place, or narrowed with one scale."""
+        source, precision, depth = self.query.buffer(k, *corner), self.scoring.precision, self.query.shape[3]
+        if not precision.scaled:
+            return Activations(source, 0, self.query.strides[2])
+        lanes, stride = self.machine.lanes_for(depth), round_up(depth, precision.k_pack)
+
+        def each_vector() -> Iterator[tuple[Int, Value]]:
+            with k.loop(self.rows) as row, k.loop(ceil_div(depth, lanes)) as vector:
+                channel = part_start(k, vector, lanes, depth)
+                yield row * stride + channel, source.load(row * self.query.strides[2] + channel, lanes)
+
+        peaks, scales = Variable(k.constant(0, lanes, "int32")), DynamicScales(k, precision)
+        for _, value in each_vector():
+            peaks.value = k.max(magnitude(value), peaks.value)
+        gain, narrow = scales.fit(peaks.value), k.allocate(precision.a_type, self.rows * stride)
+        for place, value in each_vector():
+            narrow.store(place, precision.quantize_a(value, gain))
+        return Activations(narrow, 0, stride, (), scales.scale())
 
     def _multiply(
         self, microkernel: Microkernel, a: Activations, b: Buffer, write: Callable[[Int, Int, Value], None]
@@ -95,14 +123,15 @@ class FusedAttention(Kernel):
                 microkernel.multiply(a, microkernel.matrix(b, panel, vectors), vectors, 1, self.rows, 1, finish)
 
 
-def _exponentiate(row: Buffer, width: int, lanes: int) -> Value:
-    """Replaces each score by `2 ** (score - largest)`, and returns their sum."""
+def _exponentiate(row: Buffer, weights: Buffer, precision: Precision, width: int, lanes: int) -> Value:
+    """Stores `2 ** (score - largest)` for each score, and returns their sum."""
     k = row.builder
     peaks = Variable(row.load(0, lanes))
     with k.loop(width, lanes, lanes) as column:
         peaks.value = k.max(row.load(column, lanes), peaks.value)
     peak, sums = k.horizontal_reduce("max", peaks.value), Variable(k.constant(0.0, lanes))
     with k.loop(width, step=lanes) as column:
-        row.store(column, power := exp2(row.load(column, lanes) - peak))
+        power = exp2(row.load(column, lanes) - peak)
+        weights.store(column, precision.quantize_a(power, k.constant(precision.a_limit)) if precision.scaled else power)
         sums.value = sums.value + power
     return k.horizontal_reduce("add", sums.value)

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from engine.ir.builder import Builder
+from engine.ir.builder import Buffer, Builder, Value, Variable
+from engine.ir.sizes import round_up
 from engine.ir.views import View
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.cpu.microkernel import Microkernel
@@ -25,26 +26,54 @@ class PackB(Kernel):
 
     @staticmethod
     def of(microkernel: Microkernel, source: View, bias: Weight | None = None) -> "PackB":
-        assert not microkernel.precision.scaled
         shape = math.prod(source.shape[:-2]), microkernel.outputs
         biases = View.of(Weight.zeros((1,))).broadcast(shape) if bias is None else View.of(bias.reshape(*shape))
-        return PackB(microkernel.machine, microkernel, source, biases, View.dense((shape[0], microkernel.size)))
+        target = View.dense((shape[0], microkernel.size), microkernel.precision.word_type)
+        return PackB(microkernel.machine, microkernel, source, biases, target)
 
     @property
     def tasks(self) -> int:
         return self.target.shape[0] * self.microkernel.panels
 
     def emit(self, k: Builder) -> None:
-        microkernel, lanes = self.microkernel, self.microkernel.lanes
+        microkernel, precision, lanes = self.microkernel, self.microkernel.precision, self.microkernel.lanes
         group, panel = k.unravel(k.task, self.target.shape[0], microkernel.panels)
-        groups = k.unravel(group, *self.source.shape[:-2])
+        groups, terms = k.unravel(group, *self.source.shape[:-2]), self.source.shape[-1]
+        # Scaling reads each term twice, and a gather is too slow to repeat.
+        gathered = k.allocate("float32", round_up(terms, precision.k_pack) * lanes) if precision.scaled else None
         for vectors in microkernel.widths(k, panel):
             matrix = microkernel.matrix(self.target.buffer(k, group), panel, vectors)
             with k.loop(vectors) as vector:
                 channel = microkernel.channel(k, panel, vector)
-                with k.loop(microkernel.steps) as step:
-                    row = self.source.load(k, (*groups, channel, step), lanes, len(groups))
-                    matrix.store((step * vectors + vector) * lanes, row)
-                # Float32 never reads the row of scales, which lies before that of the biases.
-                bias_row = microkernel.steps + 1
-                matrix.store((bias_row * vectors + vector) * lanes, self.bias.load(k, (group, channel), lanes))
+                words, affine = (
+                    matrix.at(vector * lanes),
+                    [k.constant(1.0, lanes), self.bias.load(k, (group, channel), lanes)],
+                )
+                with k.loop(terms) as term:
+                    row = self.source.load(k, (*groups, channel, term), lanes, len(groups))
+                    if gathered:
+                        gathered.store(term * lanes, row)
+                    else:
+                        words.store(term * (vectors * lanes), row)
+                if gathered:
+                    affine[0] = self._narrow(gathered, words, vectors * lanes)
+                for number, value in enumerate(affine):
+                    place = microkernel.steps * vectors + (number * vectors + vector) * precision.n_pack
+                    matrix.store(place * lanes, value.bits_as(precision.word_type))
+
+    def _narrow(self, gathered: Buffer, words: Buffer, stride: int) -> Value:
+        """Stores one vector of channels as codes, and returns their scales."""
+        k, precision, lanes = words.builder, self.microkernel.precision, self.microkernel.lanes
+        terms, peak, total = self.source.shape[-1], Variable(k.constant(0.0, lanes)), Variable(k.constant(0.0, lanes))
+        if terms % precision.k_pack:
+            gathered.store(terms * lanes, k.constant(0.0, lanes))
+        with k.loop(terms) as term:
+            size = abs(gathered.load(term * lanes, lanes))
+            peak.value, total.value = k.max(size, peak.value), total.value + size
+        # The sum keeps a NaN or an infinity, which must reach the results.
+        scale: Value = precision.b_scale(k.fma(total.value, 0.0, peak.value), total.value, k.max)
+        gain = 1 / scale
+        with k.loop(self.microkernel.steps) as step:
+            rows = [gathered.load((step * precision.k_pack + i) * lanes, lanes) for i in range(precision.k_pack)]
+            words.store(step * stride, precision.word_of([precision.quantize_a(row, gain) for row in rows]))
+        return scale
