@@ -127,7 +127,12 @@ class Value:
 
     def narrowed(self) -> "Value":
         """The reverse of `widened`, to the nearest float16."""
-        return self.builder.apply("narrow", self, element="uint16") if self.type.element == "float32" else self
+        if self.type.element != "float32":
+            return self
+        if self.type.lanes <= 4:
+            return self.builder.apply("narrow", self, element="uint16")
+        quads = [self.shuffle(range(first, first + 4)).narrowed() for first in range(0, self.type.lanes, 4)]
+        return self.builder.vector([quad.shuffle([lane]) for quad in quads for lane in range(4)])
 
     def shuffle(self, lanes: Sequence[int]) -> "Value":
         """A vector of those lanes of this one; a scalar for one lane."""

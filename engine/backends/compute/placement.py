@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from engine.backends.compute.driver import Driver, Place
 from engine.backends.constants import place_constants
-from engine.compiler.program import Program
+from engine.compiler.program import Program, require_room
 from engine.errors import TargetError
 from engine.ir.builder import ALIGNMENT
 from engine.ir.sizes import round_up
@@ -23,6 +23,7 @@ def allocate(driver: Driver, program: Program, status: list[Storage]) -> dict[St
     offsets, size = program.arena(ALIGNMENT, {*exchanged, *program.range_flags})
     for storage in exchanged:
         offsets[storage], size = size, size + round_up(storage.size, ALIGNMENT)
+    require_room("tensors", size)
     tensors = new_block(driver, size, "its tensors need", exchanged=True)
     constant_offsets, size = place_constants(program, ALIGNMENT)
     constants = new_block(driver, size, "its weights need")

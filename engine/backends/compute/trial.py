@@ -71,7 +71,7 @@ def trial_graph(gpu: bool) -> Graph:
         add(s, nodes.Convolution(80), nodes.Convolution(32), nodes.Convolution(32, 3, 1, 1, groups=4))
         query, key, value = add(s, nodes.LayerNormalization(1), nodes.Convolution(96)).split(3)
         s.tail = query.add(nodes.Attention(2), None, key, value).tail
-        add(s, nodes.Pooling("max", 2), nodes.Convolution(32, 3, 1, 1), nodes.Convolution(32, 3, 1, 1))
+        add(s, nodes.Pooling("max", 2), nodes.Convolution(32, 3, 1, 1), nodes.Convolution(4, 3, 1, 1))
     add(s, nodes.Convolution(32, 3, 1, 1), nodes.Activation("silu"), nodes.Pooling("average"), nodes.Flatten())
     return add(s, nodes.FullyConnected(40), nodes.Softmax()).output().graph
 

@@ -73,6 +73,23 @@ class TileOutput(NamedTuple):
     output: Output
 
 
+class _BitsRead:
+    """A reader that knows whether it gave a float32 value other than zero, since narrowing can leave only zeros."""
+
+    def __init__(self, k: Builder, read: Reader) -> None:
+        self._read, self._bits = read, Variable(k.constant(0, 1, "int32"))
+
+    def __call__(self, row: Int, tap: Int, channel: Int, lanes: int) -> tuple[Value, Value | None]:
+        x, inside = self._read(row, tap, channel, lanes)
+        if x.type.element == "float32":
+            for lane in range(x.type.lanes):
+                self._bits.value = self._bits.value | x.shuffle([lane]).bits_as("int32")
+        return x, inside
+
+    def any(self) -> Value:
+        return (self._bits.value & 0x7FFFFFFF) > 0
+
+
 @dataclass(frozen=True)
 class Gemm:
     b: OperandB
@@ -122,6 +139,8 @@ class Gemm:
             share = [(*_pair(k, slot, t.rows, t.columns), valid) for slot, valid in _slots(k, count, t.group_size)]
         places = [self._place(k, pixels(row), left + column) for row, column, _ in share]
         early = [self._finisher(k, place) for place in places] if len(share) <= _MOST_PRELOADED else None
+        if self.guard is not None:
+            read = bits = _BitsRead(k, read)
 
         if t.matrix:
             sums = self._matrix_sums(k, read, left, part, rows, columns)
@@ -136,7 +155,7 @@ class Gemm:
             total = reduce_columns(k, "add", shared, t.split_k, count, lanes, t.group_size)
             sums = [_where(k, valid, lanes, total, row * t.columns + column) for row, column, valid in share]
         if self.guard is not None:
-            self.guard.note(sums, _SUM_GAIN)
+            self.guard.note(sums, _SUM_GAIN, bits.any())
 
         finished = []
         for i, ((row, column, valid), place, value) in enumerate(zip(share, places, sums, strict=True)):

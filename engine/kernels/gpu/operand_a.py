@@ -59,7 +59,7 @@ class OperandA:
                 x = k.vector([*planes, planes[0]])
             elif count == 8 and (self.prologue or normalise or not self.source.half):
                 # Eight floats are not one load, and are not known to be aligned as one.
-                halves = [load(channel + first, 4).narrowed() for first in (0, 4)]
+                halves = [load(channel + first, 4) for first in (0, 4)]
                 x = k.vector([half.shuffle([lane]) for half in halves for lane in range(4)])
             else:
                 x = load(channel, count)

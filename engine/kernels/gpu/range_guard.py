@@ -34,13 +34,14 @@ class RangeGuard:
 
     flags: View = field(default_factory=lambda: View(Flags(FLAG_BYTES), (FLAG_BYTES // 4,), (1,), 0, "int32"))
 
-    def note(self, values: Sequence[Value], gain: float = 1.0) -> None:
-        """Checks the values times `gain`."""
+    def note(self, values: Sequence[Value], gain: float = 1.0, vanished: Value | None = None) -> None:
+        """Checks the values times `gain`. Where `vanished` holds, a zero is a tiny value that float16 has lost."""
         k = values[0].builder
         peak = k.horizontal_reduce("max", reduce(k.max, map(magnitude, values)))
         large, small = (int(np.float32(bound / gain).view(np.int32)) for bound in (_LARGEST, _SMALLEST))
         overflow, tiny = peak > large, peak < small
-        with k.when((overflow | tiny | (k.local_id() < _SAMPLED)) & (peak > 0)):
+        counts = peak > 0 if vanished is None else (peak > 0) | vanished
+        with k.when((overflow | tiny | (k.local_id() < _SAMPLED)) & counts):
             flag = k.select(overflow, _OVERFLOW, k.select(tiny, _TINY, k.constant(_ORDINARY, 1, "index")))
             self.flags.store(k, [flag], k.constant(1, 1, "int32"))
 

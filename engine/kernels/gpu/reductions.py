@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from engine.ir.builder import Builder, Int, Value, Variable
+from engine.ir.builder import INDEX, Builder, Int, Value, Variable
 from engine.ir.sizes import ceil_div
 from engine.kernels.common import postops
 from engine.kernels.common.machine import Gpu
@@ -51,8 +51,13 @@ class GroupReduce(WorkGroupKernel):
 
             def reduce(reduction: Reduction, f: Term) -> Value:
                 op, total = reduction.op, Variable(k.constant(reduction.identity, grid.lanes))
-                with k.loop(math.prod(sides), part, self.parts, unroll=4) as index:
-                    total.value = k.combine(op, f(kernel.read(k, at(index))), total.value)
+                count = math.prod(sides)
+                # Compilers warn that they cannot unroll a loop whose passes differ between work-items.
+                with (
+                    k.loop(count, 0, self.parts, unroll=4) as first,
+                    k.when(count % self.parts == 0 or k.value(first + part, INDEX) < count),
+                ):
+                    total.value = k.combine(op, f(kernel.read(k, at(first + part))), total.value)
                 if self._by_subgroups:
                     return subgroup_reduce(k, op, total.value, self.group_size)
                 return group_reduce(k, op, total.value, part, self.parts, own, self.lines, self.group_size)

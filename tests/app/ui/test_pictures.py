@@ -150,7 +150,7 @@ def test_a_clicked_class_glows_where_it_is_and_only_inside_the_crop(start, tmp_p
 
 
 def test_a_head_with_no_heat_map_says_so(start, red, tmp_path):
-    user = start(red, network=str(write_network(tmp_path / "net", head="Softmax")))
+    user = start(red, network=str(write_network(tmp_path / "net", head="LogSoftmax")))
     user.press(Key.Key_1)
     user.is_told("heat map")
     assert user.settle().request.heat is None and user.label == "red"

@@ -103,7 +103,7 @@ def test_threads_share_a_session_and_sessions_share_a_thread():
 
 def test_a_sum_that_llvmpipe_would_cut_short_is_refused():
     b = operators.Bench()
-    b.out(b.input(1, 1, 400, 400), nodes.Convolution(1, 400))
+    b.out(b.input(1, 1, 1500, 1500), nodes.Convolution(1, 1500))
     if "llvmpipe" in gles.devices()[0].name:
         with pytest.raises(TargetError, match="too long for llvmpipe"):
             b.check(GLES)

@@ -57,8 +57,9 @@ def test_a_device_that_shares_the_hosts_memory_is_given_no_copy():
 
 def test_a_call_that_fails_ends_the_frame_with_its_status():
     driver = OpenClDriver(CL)
+    place = Place(driver.allocate(64), 60)
     with pytest.raises(TargetError, match="failed: error -30"):
-        driver.record([Transfer(Place(driver.allocate(64), 60), np.zeros(8, np.uint8))], (), ())()
+        driver.record([Transfer(place, np.zeros(8, np.uint8))], (), ())()
 
 
 @pytest.mark.parametrize("findings", [None, Findings(off=("kernel clock",)), Findings(0.0, off=("kernel clock",))])

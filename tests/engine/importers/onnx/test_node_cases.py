@@ -20,7 +20,7 @@ CODES = ("uint8", "int8", "uint16", "int16")
 
 OUT_OF_SCOPE = re.compile(
     r"training_mode$|training_dropout(_default)?$|pow(_example|_bcast_array|_types_.*)?$"
-    r"|^attention.*(past|nonpad|padded_kv|qk_matmul|window)"
+    r"|^test_attention.*(past|nonpad|padded_kv|qk_matmul|window)"
 )
 """Training, a different exponent for each element, and what only a text decoder's attention has."""
 BEYOND_FLOAT32 = re.compile(r"logsoftmax_small_log_probability_float32.*_expanded")
