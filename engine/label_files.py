@@ -21,8 +21,8 @@ _INDEX_HEADING = re.compile(r"(class|label|category)?(id|idx|index|number|num|no
 _MOST_TITLE_LINES = 5
 
 
-def read_names(path: str | Path, classes: int) -> list[str]:
-    """In the order of the classes. A name keeps any synset before it."""
+def read_names(path: str | Path, classes: int | None) -> list[str]:
+    """In the order of the classes, of which there may be any number if `classes` is None. A name keeps its synset."""
     text = read_text(path)
     if re.match(r"\s*\{\s*\d|\s*[\[{]\s*'", text):
         with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
@@ -132,10 +132,10 @@ def _gap(numbers: Sequence[int]) -> str:
     return f"it has no label for class {min(set(range(first, first + len(numbers))) - set(numbers))}"
 
 
-def _one_column(lines: Sequence[Line], classes: int, path: str | Path) -> list[str]:
+def _one_column(lines: Sequence[Line], classes: int | None, path: str | Path) -> list[str]:
     if len(lines) == 1:
         for delimiter in DELIMITERS:
-            if len(cells := cells_of(lines[0].text, delimiter)) == classes > 1:
+            if len(cells := cells_of(lines[0].text, delimiter)) > 1 and classes in (None, len(cells)):
                 return cells
     names = [_unquoted(line.text) for line in lines]
     if names and _NAME_HEADING.fullmatch(heading(names[0])):

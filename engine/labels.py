@@ -32,9 +32,9 @@ class Classes:
     """Empty where a class has none."""
 
     @staticmethod
-    def of(labels: Labels | None, count: int) -> "Classes":
-        """With no labels, classes are named by their numbers."""
-        entries = [str(index) for index in range(count)] if labels is None else _entries(labels, count)
+    def of(labels: Labels | None, count: int | None) -> "Classes":
+        """With no labels, classes are named by their numbers. With no count, there are as many as labels."""
+        entries = [str(index) for index in range(count or 0)] if labels is None else _entries(labels, count)
         parts = [match.groups("") for match in map(_WITH_SYNSET.fullmatch, entries) if match]
         return Classes([name for _, name in parts], [synset for synset, _ in parts])
 
@@ -89,7 +89,7 @@ def _plain(word: str) -> str:
     return " ".join(word.replace("_", " ").casefold().split())
 
 
-def _entries(labels: Labels, classes: int) -> list[str]:
+def _entries(labels: Labels, classes: int | None) -> list[str]:
     if labels == "imagenet":
         where, names = "imagenet", IMAGENET.read_text(encoding="utf-8").splitlines()
     elif isinstance(labels, str | Path):
@@ -102,6 +102,6 @@ def _entries(labels: Labels, classes: int) -> list[str]:
         return ["background", *names]
     if (len(names), classes) == (1001, 1000) and _BACKGROUND.fullmatch(names[0]):
         return names[1:]
-    if len(names) != classes:
+    if classes not in (None, len(names)):
         raise LabelCountError(f"{where} has {len(names)} labels, but the network has {classes} classes")
     return names

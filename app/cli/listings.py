@@ -7,7 +7,7 @@ import engine
 from app.cli import FAILED, OK, loading
 from app.cli.terminal import Terminal
 from engine.networks import BUILT_IN, DEFAULT, is_downloaded, timm
-from engine.networks.catalogue import megabytes
+from engine.networks.catalogue import DOWNLOADS, SIGLIP, megabytes
 from engine.text import counted
 
 
@@ -49,9 +49,10 @@ def download(call: Namespace, terminal: Terminal) -> int:
     names = [*(BUILT_IN if call.all else ()), *call.names]
     if not names:
         raise engine.OptionError("name the networks to download, or give --all: `nodelens networks` lists them")
-    if unknown := [name for name in names if name not in BUILT_IN and "/" not in name]:
+    if unknown := [name for name in names if name not in DOWNLOADS and "/" not in name]:
         raise timm.unknown(unknown[0])
-    if call.all and (absent := [name for name in BUILT_IN if not timm.is_downloaded(name)]):
+    absent = [name for name in dict.fromkeys(names) if name in DOWNLOADS and not timm.is_downloaded(name)]
+    if absent and (call.all or SIGLIP.name in absent):
         terminal.complain(f"downloading {counted(len(absent), 'network')}, {megabytes(absent)} MB in all")
     status = OK
     for name in dict.fromkeys(names):

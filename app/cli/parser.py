@@ -62,6 +62,8 @@ def _common(parser: Parser) -> None:
     add("--network", metavar="NAME", help=f"a built-in name, OWNER/NAME, a folder or an .onnx file (default {DEFAULT})")
     add("--data", metavar="FOLDER", help="its weights, as safetensors or one .npy a tensor, in place of a download")
     add("--labels", metavar="FILE", help="class names: lines, CSV or JSON; or the word imagenet")
+    add("--class", dest="classes", action="extend", nargs="+", metavar="TEXT", help="the classes, for --network siglip")
+    add("--prompt", metavar="TEXT", help="the sentence that each stands in (default 'a photo of {}.')")
     add("--input-size", metavar="HxW", help="one side, or height and width")
     add("--preprocess", type=str.lower, choices=PRESETS, help="how pictures are normalised, if no config.json says")
     add("--mean", type=_numbers, metavar="R,G,B", help="from 0 to 1, or in levels from 0 to 255")

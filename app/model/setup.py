@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.networks import BUILT_IN, DEFAULT
-from engine.networks.catalogue import name_of
+from engine.networks.catalogue import DOWNLOADS, name_of
 from engine.networks.config import CONFIG, PROCESSOR
 from engine.networks.options import MODEL_KEYWORDS
 from engine.options import Options
@@ -61,7 +61,7 @@ class Setup(Options):
 
 def network_name(network: str | Path) -> str:
     """A file or folder by its whole path, so that it can be remembered; a repository as OWNER/NAME."""
-    if network not in BUILT_IN and os.path.exists(network):  # noqa: PTH110 - never raises
+    if network not in DOWNLOADS and os.path.exists(network):  # noqa: PTH110 - never raises
         return str(Path(network).absolute())
     return name_of(str(network))
 

@@ -72,10 +72,10 @@ class AttentionHeat:
         self._grid = token_grid(graph, math.prod(graph[attention.inputs[1]].spec.shape[2:]))
 
     def relevance(self, tensors: Mapping[str, Array], index: int) -> Array:
-        """For each head and key: its attention weights, times the derivative of the class's logit by them."""
+        """For each head and key: its attention weights, times the derivative of the class's centred logit."""
         op, inputs = self._attention.op, [self._tail.value(tensors, name) for name in self._attention.inputs]
         assert isinstance(op, nodes.Attention)
-        gradient = op.by_head(self._tail.gradient(tensors, index))[0]
+        gradient = op.by_head(self._tail.gradient(tensors, index, centred=True))[0]
         queries = np.flatnonzero(gradient.any((0, 1)))
         by_weight = np.einsum("hdq,hdk->hqk", gradient[..., queries], op.by_head(inputs[2])[0])
         return np.asarray((op.probabilities(inputs, queries)[0] * by_weight).sum(1))

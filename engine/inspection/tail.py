@@ -43,8 +43,11 @@ class Tail:
         self._weights = cache(lambda name: {role: weight.load() for role, weight in graph[name].weights.items()})
         self._needed = self._backward(np.ones(graph[logits].spec.shape, np.float32), self._reach)
 
-    def gradient(self, tensors: Mapping[str, Array], index: int) -> Array:
-        """Of class `index`'s logit, at `start`. `tensors` has that, and any other tensor that the nodes read."""
+    def gradient(self, tensors: Mapping[str, Array], index: int, *, centred: bool = False) -> Array:
+        """Of class `index`'s logit, at `start`. `tensors` has that, and any other tensor that the nodes read.
+
+        With `centred`, it is of that logit less the mean of all, which leaves out what every class shares.
+        """
         values = dict(tensors)
         for node in self._nodes:
             values[node.name] = self._forward(node, [self.value(values, source) for source in node.inputs])
@@ -53,6 +56,7 @@ class Tail:
             first.flat[0] = 1 if index else -1
         else:
             first.flat[index] = 1
+            first -= 1 / first.size if centred else 0
 
         def derive(node: Node, gradient: Array) -> list[Array]:
             return self._derive(node, [self.value(values, source) for source in node.inputs], gradient)

@@ -11,7 +11,7 @@ from typing import Any
 from engine.accessors.weights import get_weights_accessor
 from engine.errors import InputError, OptionError, PreprocessingNeeded, SizeNeeded
 from engine.networks import timm
-from engine.networks.catalogue import BUILT_IN, DEFAULT, name_of
+from engine.networks.catalogue import BUILT_IN, DEFAULT, DOWNLOADS, name_of
 from engine.networks.hub import DownloadError
 from engine.networks.model import Model
 from engine.networks.network import Network, Result
@@ -58,7 +58,7 @@ def describe(
     given = ModelOptions(**keywords)
     data = given.data
     # A folder that happens to share a built-in name does not hide it; `./resnet18` is the folder.
-    local = not (isinstance(network, str) and name in BUILT_IN) and name != "" and os.path.exists(path)  # noqa: PTH110
+    local = not (isinstance(network, str) and name in DOWNLOADS) and name != "" and os.path.exists(path)  # noqa: PTH110
     if local and data is not None:
         raise OptionError(f"{name} has its own weights: --data goes with a built-in name or timm/NAME")
     if local and path.is_dir():
@@ -66,6 +66,7 @@ def describe(
     if local and not path.is_dir() and path.suffix.lower() != ".safetensors":
         from engine.networks.from_onnx import onnx_model
 
+        _refuse_typed_classes(name, given)
         model = onnx_model(path, given.labels, given.input_size, given, given.activation)
     else:
         if local:
@@ -78,9 +79,20 @@ def describe(
             config, weights = timm.from_data(name, Path(data))
         else:
             config, weights = timm.from_hub(name, progress)
-        model = timm.timm_model(name, config, weights, given.labels, given.input_size, given, given.activation)
+        if config.is_siglip:
+            from engine.networks.siglip import siglip_model
+
+            model = siglip_model(name, config, weights, given, progress)
+        else:
+            _refuse_typed_classes(name, given)
+            model = timm.timm_model(name, config, weights, given.labels, given.input_size, given, given.activation)
     patterns = [dummies] if isinstance(dummies, str) else list(dummies)
     return replace(model, graph=model.graph.with_dummies(patterns)) if patterns else model
+
+
+def _refuse_typed_classes(name: str, given: ModelOptions) -> None:
+    if given.classes is not None or given.prompt is not None:
+        raise OptionError(f"{name} has fixed classes: --class and --prompt go with --network siglip")
 
 
 def _onnx_file_in(folder: Path) -> Path | None:

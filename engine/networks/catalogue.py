@@ -33,6 +33,9 @@ BUILT_IN = {
     )
 }
 DEFAULT = "mobilenetv3_large_100"
+SIGLIP = Entry("siglip", "google/siglip-base-patch16-224", 17.7, 812, 1.0, "tf")
+"""Its classes are typed. It is so large that it is fetched only when it is named."""
+DOWNLOADS = {**BUILT_IN, SIGLIP.name: SIGLIP}
 
 
 def name_of(network: str) -> str:
@@ -44,10 +47,10 @@ def name_of(network: str) -> str:
 def repository_of(network: str) -> str:
     """The repository of a built-in name, with or without `timm/`. Any other name is a repository already."""
     network = name_of(network)
-    entry = BUILT_IN.get(network.removeprefix("timm/"))
+    entry = DOWNLOADS.get(network.removeprefix("timm/"))
     return entry.repository if entry else network
 
 
 def megabytes(names: Iterable[str]) -> int:
     """The size of those built-in networks' downloads."""
-    return sum(BUILT_IN[name].megabytes for name in names)
+    return sum(DOWNLOADS[name].megabytes for name in names)

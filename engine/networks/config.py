@@ -17,7 +17,7 @@ from engine.networks.preprocessing import Overrides, Preprocessing, sides
 from engine.nodes.filters import POLICIES
 from engine.text import parse_json, read_text
 
-CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
+CONFIG, PROCESSOR, TOKENIZER = "config.json", "preprocessor_config.json", "tokenizer.json"
 _HARMLESS = (
     "num_classes", "drop_rate", "drop_path_rate", "drop_block_rate", "pretrained", "zero_init_last", "dynamic_img_size",
 )  # fmt: skip
@@ -51,6 +51,10 @@ class Config:
         size, preprocessing = _parsed(folder / PROCESSOR, lambda: image_processor(processor, model_type))
         stated = Config(str(folder / PROCESSOR), size=size, preprocessing=preprocessing)
         return stated if config is None else config.joined(stated)
+
+    @property
+    def is_siglip(self) -> bool:
+        return self.transformers is not None and self.transformers["model_type"] == "siglip"
 
     def joined(self, other: "Config") -> "Config":
         """All that both state. Where they contradict each other, it is an `InputError`."""

@@ -9,12 +9,13 @@ import json
 import os
 import signal
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from engine.errors import EngineError
-from engine.networks.config import PROCESSOR
+from engine.networks.config import PROCESSOR, TOKENIZER
 from engine.networks.receipts import Receipt
 from engine.options import Progress
 from engine.text import reason
@@ -87,12 +88,16 @@ def fetch(repository: str, filename: str, progress: Progress) -> Path:
     raise DownloadError(f"{repository}: {filename} was damaged on the way, twice: check any proxy, and try again")
 
 
+def companions(config: Mapping[str, Any]) -> tuple[str, ...]:
+    """The other files that go with a config. transformers keeps preprocessing apart, and SigLIP reads text too."""
+    if "model_type" not in config or "architecture" in config:
+        return ()
+    return (PROCESSOR, TOKENIZER) if config["model_type"] == "siglip" else (PROCESSOR,)
+
+
 def _needed(folder: Path) -> tuple[str, ...]:
-    """transformers keeps a network's preprocessing in a third file."""
     with suppress(OSError, ValueError, TypeError, RecursionError):
-        content = json.loads((folder / CONFIG).read_bytes())
-        if "model_type" in content and "architecture" not in content:
-            return CONFIG, PROCESSOR, WEIGHTS
+        return CONFIG, *companions(json.loads((folder / CONFIG).read_bytes())), WEIGHTS
     return CONFIG, WEIGHTS
 
 

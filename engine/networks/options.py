@@ -1,5 +1,6 @@
 """The options that say what a network is. Those of `engine.Options` say where it runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -18,9 +19,17 @@ class ModelOptions(Overrides):
     data: str | Path | None = None
     input_size: InputSize | None = None
     activation: str | None = None
+    classes: Sequence[str] | None = None
+    """Typed classes, for SigLIP."""
+    prompt: str | None = None
+    """The sentence in which each of them stands, at `{}`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.classes is not None and self.labels is not None:
+            raise OptionError("give the classes either with --class or with --labels")
+        if self.prompt is not None and "{}" not in self.prompt:
+            raise OptionError(f"the prompt {self.prompt!r} needs {{}} where the class goes, as in 'a photo of {{}}.'")
         if self.activation not in (None, *ACTIVATIONS):
             raise OptionError(f"unknown activation {self.activation!r}: choose one of {', '.join(ACTIVATIONS)}")
 

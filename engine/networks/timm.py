@@ -9,8 +9,8 @@ from engine.accessors.weights import WeightsAccessor, get_weights_accessor
 from engine.errors import EngineError, GraphError, InputError, OptionError, PreprocessingNeeded
 from engine.labels import Labels
 from engine.networks import convnext, hub, mobile, mobilenet_v4, resnet, transformers, vit
-from engine.networks.catalogue import BUILT_IN, repository_of
-from engine.networks.config import PROCESSOR, Config
+from engine.networks.catalogue import BUILT_IN, DOWNLOADS, repository_of
+from engine.networks.config import Config
 from engine.networks.features import last_feature_map
 from engine.networks.layers import Architecture
 from engine.networks.model import Model
@@ -46,9 +46,9 @@ def download(network: str, progress: Progress = quiet) -> Path:
         _architecture(repository.removeprefix("timm/").partition(".")[0], (), repository)
     try:
         config = Config.within(hub.fetch(repository, hub.CONFIG, progress).parent) or Config()
-        _architecture_of(config, repository)
-        if config.transformers is not None:
-            hub.fetch(repository, PROCESSOR, progress)
+        _require_known(config, repository)
+        for name in hub.companions(config.transformers or {}):
+            hub.fetch(repository, name, progress)
         return hub.fetch(repository, hub.WEIGHTS, progress).parent
     except hub.DownloadError:
         # Another program's copy has no receipt, so offline its checksums are unknown. It serves if it opens.
@@ -67,7 +67,7 @@ def _usable(repository: str) -> Path | None:
 
 def unknown(network: str) -> OptionError:
     return OptionError(
-        f"unknown network {network!r}: choose one of {', '.join(BUILT_IN)}, "
+        f"unknown network {network!r}: choose one of {', '.join(DOWNLOADS)}, "
         "or give OWNER/NAME on huggingface.co, a folder with config.json and model.safetensors, or an .onnx file"
     )
 
@@ -92,7 +92,7 @@ def from_folder(folder: Path) -> tuple[Config, WeightsAccessor]:
     config = Config.within(folder)
     if config is None:
         raise InputError(f"{folder} has no config.json: for bare weights, name the network and give them with --data")
-    _architecture_of(config, str(folder))
+    _require_known(config, str(folder))
     return config, get_weights_accessor(folder)
 
 
@@ -125,7 +125,8 @@ def timm_model(
     architecture = _architecture_of(config, name)
     family = config.architecture
     if config.transformers is not None:
-        family, weights = config.transformers["model_type"], transformers.RenamedWeights(weights, config.transformers)
+        family = config.transformers["model_type"]
+        weights = transformers.RenamedWeights(weights, transformers.rules_for(config.transformers))
     preprocessing = overrides.apply(config.preprocessing)
     if not preprocessing.normalises:
         raise PreprocessingNeeded(
@@ -166,6 +167,11 @@ def timm_model(
         activation=activation,
         framing=framing,
     )
+
+
+def _require_known(config: Config, source: str) -> None:
+    if not config.is_siglip:
+        _architecture_of(config, source)
 
 
 def _architecture_of(config: Config, source: str) -> Architecture:

@@ -20,27 +20,27 @@ Rule = tuple[str, str | Callable[[re.Match[str]], str]]
 
 
 def _vit(settings: Settings) -> Architecture:
-    _require(settings, hidden_act="gelu", qkv_bias=True, num_channels=3)
+    require_settings(settings, hidden_act="gelu", qkv_bias=True, num_channels=3)
     defaults = {
         "patch_size": 16, "hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "image_size": 224,
         "intermediate_size": 3072,
     }  # fmt: skip
-    patch, width, depth, heads, side, hidden = (_positive(settings.get(key, v), key) for key, v in defaults.items())
+    patch, width, depth, heads, side, hidden = (positive(settings.get(key, v), key) for key, v in defaults.items())
     grid, epsilon = (side // patch, side // patch), float(settings.get("layer_norm_eps", 1e-12))
     return VisionTransformer(patch, width, depth, heads, grid, hidden, epsilon)
 
 
 def _resnet(settings: Settings) -> Architecture:
-    _require(settings, hidden_act="relu", downsample_in_first_stage=False, downsample_in_bottleneck=False)
+    require_settings(settings, hidden_act="relu", downsample_in_first_stage=False, downsample_in_bottleneck=False)
     bottleneck = settings.get("layer_type", "bottleneck") == "bottleneck"
     widths = [256, 512, 1024, 2048] if bottleneck else [64, 128, 256, 512]
-    _require(settings, embedding_size=64, num_channels=3, hidden_sizes=widths)
+    require_settings(settings, embedding_size=64, num_channels=3, hidden_sizes=widths)
     a, b, c, d = _stages(settings, "depths", (3, 4, 6, 3))
     return ResNet((a, b, c, d), bottleneck)
 
 
 def _convnext(settings: Settings) -> Architecture:
-    _require(settings, hidden_act="gelu", patch_size=4, num_channels=3)
+    require_settings(settings, hidden_act="gelu", patch_size=4, num_channels=3)
     depths, widths = _stages(settings, "depths", (3, 3, 9, 3)), _stages(settings, "hidden_sizes", (96, 192, 384, 768))
     return ConvNeXt(depths, widths, head_epsilon=float(settings.get("layer_norm_eps", 1e-12)))
 
@@ -73,7 +73,11 @@ _FAMILIES: dict[str, tuple[Callable[[Settings], Architecture], list[Rule]]] = {
         (r"layer_scale_parameter", "gamma"), (r"^classifier", "head.fc"),
     ]),
 }  # fmt: skip
-_QKV = ("query", "key", "value")
+_QKV = (r"\.(query|q_proj)\.", r"\.(key|k_proj)\.", r"\.(value|v_proj)\.")
+
+
+def rules_for(settings: Settings) -> list[Rule]:
+    return _FAMILIES[settings["model_type"]][1]
 
 
 def architecture_of(settings: Settings) -> Architecture:
@@ -89,12 +93,12 @@ def architecture_of(settings: Settings) -> Architecture:
 class RenamedWeights(WeightsAccessor):
     """A checkpoint's weights under timm's names. The query, key and value layers are joined into one."""
 
-    def __init__(self, stored: WeightsAccessor, settings: Settings) -> None:
+    def __init__(self, stored: WeightsAccessor, rules: list[Rule]) -> None:
         self.path, self._stored = stored.path, stored
         self._parts: dict[str, list[str]] = {}
-        for name in sorted(stored.names, key=lambda name: [f".{role}." not in name for role in _QKV]):
+        for name in sorted(stored.names, key=lambda name: [not re.search(role, name) for role in _QKV]):
             renamed = name
-            for pattern, replacement in _FAMILIES[settings["model_type"]][1]:
+            for pattern, replacement in rules:
                 renamed = re.sub(pattern, replacement, renamed)
             self._parts.setdefault(renamed, []).append(name)
         self.names = self._parts.keys()
@@ -121,13 +125,13 @@ class RenamedWeights(WeightsAccessor):
         return [Tensor(part, Spec(self._stored.shape(part))) for part in self._parts[name]]
 
 
-def _require(settings: Settings, **supported: object) -> None:
+def require_settings(settings: Settings, **supported: object) -> None:
     for key, value in supported.items():
         if settings.get(key, value) != value:
             raise ValueError(f"{key}={settings[key]}")
 
 
-def _positive(value: object, key: str) -> int:
+def positive(value: object, key: str) -> int:
     if not isinstance(value, int) or value < 1:
         raise ValueError(f"{key}={value}")
     return value
@@ -136,4 +140,4 @@ def _positive(value: object, key: str) -> int:
 def _stages(settings: Settings, key: str, default: Shape) -> Shape:
     if len(values := settings.get(key) or default) != 4:
         raise ValueError(f"{key}={values}")
-    return tuple(_positive(value, key) for value in values)
+    return tuple(positive(value, key) for value in values)

@@ -61,21 +61,11 @@ class VisionTransformer:
         positions = s.branch().add(Const(s.shape), "pos_embed", value=self._positions(s, rows, columns))
         s.add(Eltwise("add"), "pos_embed.add", positions).stage("patch_embed")
         for block in range(self.depth):
-            self._block(s, f"blocks.{block}")
+            encoder_block(s, f"blocks.{block}", self.heads, self.hidden or 4 * self.width, self.epsilon)
             s.stage(f"blocks.{block}")
         # The norm treats each token alone, so only the class token needs it.
         s.add(Slice(3, 0, 1), "pool").add(LayerNormalization(1, self.epsilon), "norm")
         s.add(Flatten(), "flatten").add(FullyConnected(classes), self.classifier)
-
-    def _block(self, s: Stream, name: str) -> None:
-        norm, shortcut = LayerNormalization(1, self.epsilon), s.branch()
-        linear(s.add(norm, f"{name}.norm1"), f"{name}.attn.qkv", 3 * self.width)
-        query, key, value = s.split(3, f"{name}.attn.split")
-        s.tail = query.add(Attention(self.heads), f"{name}.attn", key, value).tail
-        shortcut = linear(s, f"{name}.attn.proj", self.width).add(Eltwise("add"), f"{name}.add1", shortcut).branch()
-        linear(s.add(norm, f"{name}.norm2"), f"{name}.mlp.fc1", self.hidden or 4 * self.width)
-        linear(s.add(Activation("gelu"), f"{name}.mlp.act"), f"{name}.mlp.fc2", self.width)
-        s.add(Eltwise("add"), f"{name}.add2", shortcut)
 
     def _positions(self, s: Stream, rows: int, columns: int) -> Weight:
         """For another grid of patches it is resampled as timm does: bicubic, with antialiasing."""
@@ -89,6 +79,22 @@ class VisionTransformer:
 
         stored = s.weight("pos_embed", (1, 1 + math.prod(grid), self.width))
         return Weight.derive(("positions", grid, resize), (1, self.width, 1, 1 + rows * columns), resampled, stored)
+
+
+def encoder_block(s: Stream, name: str, heads: int, hidden: int, epsilon: float, activation: str = "gelu") -> None:
+    norm, shortcut, width = LayerNormalization(1, epsilon), s.branch(), s.shape[1]
+    linear(s.add(norm, f"{name}.norm1"), f"{name}.attn.qkv", 3 * width)
+    query, key, value = s.split(3, f"{name}.attn.split")
+    s.tail = query.add(Attention(heads), f"{name}.attn", key, value).tail
+    linear(s, f"{name}.attn.proj", width).add(Eltwise("add"), f"{name}.add1", shortcut)
+    residual_mlp(s, name, hidden, epsilon, activation)
+
+
+def residual_mlp(s: Stream, name: str, hidden: int, epsilon: float, activation: str) -> None:
+    shortcut, width = s.branch(), s.shape[1]
+    linear(s.add(LayerNormalization(1, epsilon), f"{name}.norm2"), f"{name}.mlp.fc1", hidden)
+    linear(s.add(Activation(activation), f"{name}.mlp.act"), f"{name}.mlp.fc2", width)
+    s.add(Eltwise("add"), f"{name}.add2", shortcut)
 
 
 _SIZES = {"tiny": (192, 12, 3), "small": (384, 12, 6), "base": (768, 12, 12), "large": (1024, 24, 16)}

@@ -26,7 +26,7 @@ def logit(model, tokens, index, head, token, change):
                 alone = np.zeros_like(inputs[2])
                 alone[0, 64 * head : 64 * head + 64, 0, token] = inputs[2][0, 64 * head : 64 * head + 64, 0, token]
                 values[node.name] = values[node.name] + change * node.op.compute([*inputs[:2], alone], {})
-    return values[model.logits_name][0, index]
+    return values[model.logits_name][0, index] - values[model.logits_name].mean()
 
 
 def test_relevance_is_each_weight_times_its_derivative(folder):

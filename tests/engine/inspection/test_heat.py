@@ -107,7 +107,8 @@ def test_the_map_of_an_imported_network_peaks_on_the_patch_that_decides(head, tm
         tokens = n.Concat(np.zeros((1, 1, 8)), tokens, axis=1)
         mixed = n.MatMul(n.Softmax(n.MatMul(tokens, n.Transpose(tokens, perm=[0, 2, 1]))), tokens)
         pooled = n.Gather(n.Add(tokens, n.MatMul(mixed, np.eye(8))), 0, axis=1)
-    path = n.save(tmp_path, n.MatMul(pooled, n.positive(48 if head == "flatten" else 8, 5)))
+    favouring_class_1 = n.positive(48 if head == "flatten" else 8, 5) * [1, 10, 1, 1, 1]
+    path = n.save(tmp_path, n.MatMul(pooled, favouring_class_1))
     picture = np.zeros((8, 12, 3), np.uint8)
     picture[4:, :4] = 255
     with engine.load(path, target="reference", preprocess="unit", crop=1) as network:
