@@ -46,6 +46,25 @@ OTHERS = [
     "timm/ghostnet_100",
     "timm/seresnext26d_32x4d",
 ]
+TRANSFORMERS = [
+    "timm/swin_tiny_patch4_window7_224",
+    "timm/mobilevit_xs",
+    "timm/efficientformer_l1",
+    "timm/vit_small_patch14_dinov2",
+    "timm/levit_128s",
+    "timm/pvt_v2_b0",
+    "timm/xcit_nano_12_p16_224",
+    "timm/tiny_vit_5m_224",
+    "timm/edgenext_xx_small",
+    "timm/cait_xxs24_224",
+    "timm/pit_ti_224",
+    "timm/convit_tiny",
+    "timm/efficientvit_b0",
+    "timm/davit_tiny",
+    "timm/twins_svt_small",
+    "timm/poolformer_s12",
+    "timm/eva02_tiny_patch14_224",
+]
 EXPORTERS = ("torchscript", "dynamo")
 
 
@@ -81,13 +100,13 @@ def export(model, path, size, exporter):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("networks", nargs="+", help="built-in, others, a built-in name, timm/NAME or torchvision/NAME")
+    parser.add_argument("networks", nargs="+", help="built-in, others, transformers, or [timm/|torchvision/]NAME")
     parser.add_argument("--size", type=int, default=224, help="the input's side")
     parser.add_argument("--exporter", choices=EXPORTERS, help="default: torchscript for built-in networks, else both")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
-    groups = {"built-in": BUILT_IN, "others": OTHERS}
+    groups = {"built-in": BUILT_IN, "others": OTHERS, "transformers": TRANSFORMERS}
     for name in (name for given in arguments.networks for name in groups.get(given, [given])):
         if name in BUILT_IN:
             model = timm.create_model(f"{name}.{BUILT_IN[name]}", pretrained=True).eval()

@@ -141,9 +141,9 @@ def _splits(machine: Gpu, p: Product, items: int, matrix: bool, most: int) -> li
 
 
 def _unrolled(p: Product, t: Tile) -> Tile:
-    """With as many steps in flight as about 80 registers hold. Each padded pixel takes one more, for its test."""
+    """With as many steps in flight as its spare registers hold. Each padded pixel takes one more, for its test."""
     loads = t.pixels * p.a_bytes // 2 + 2 * t.vectors if t.matrix else t.pixels + 4 * t.vectors
-    most = 80 // (4 * loads + t.pixels * p.padded)
+    most = (80 if t.group_size <= 256 else 64) // (4 * loads + t.pixels * p.padded)
     steps = matrix_steps(p.taps, p.inputs) if t.matrix else p.taps * p.steps
     return t._replace(steps=min(ceil_div(steps, t.split_k), max(most, 2 if t.matrix else 1), _FLOAT16_STEPS))
 

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from engine.ir.builder import INDEX, Builder, Int, Value, Variable
-from engine.ir.sizes import ceil_div
+from engine.ir.sizes import ceil_div, even_parts
 from engine.ir.views import View, part_start
 from engine.kernels.common import postops
 from engine.kernels.common.depthwise import DepthwiseWeights, Read, WindowKernel
@@ -20,7 +20,8 @@ from engine.kernels.gpu.range_guard import Destination, Output
 from engine.kernels.gpu.workgroups import WorkGroupKernel, group_reduce
 from engine.tensor import Shape
 
-_MOST_UNROLLED = 7
+_MOST_LOADS = 56
+"""Vectors that a work-item has in flight. More would spill its registers."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class _GpuWindow(WindowKernel):
 
     def _row_loop(self, k: Builder, y: Int) -> AbstractContextManager[Int]:
         """Over all rows, padding included, so that the loop can be unrolled and its loads are in flight together."""
-        return k.loop(self.axis_h.kernel, unroll=min(self.axis_h.kernel, _MOST_UNROLLED))
+        loads = self.axis_w.kernel + (self.pixels - 1) * self.axis_w.stride
+        return k.loop(self.axis_h.kernel, unroll=even_parts(self.axis_h.kernel, _MOST_LOADS // loads))
 
     def _padded(self, k: Builder, read: Read) -> Read:
         """`read` is asked only for places inside the input."""
@@ -126,7 +128,7 @@ class FusedWindow(_GpuWindow, WorkGroupKernel):
 
     @property
     def registers(self) -> int:
-        return self.gemm.tile.registers
+        return self.gemm.tile.registers + 24  # The window's places outlive the product.
 
     @property
     def group_count(self) -> int:
