@@ -44,8 +44,8 @@ def exp2(x: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    k, exponent = x.builder, x * _LOG2_E
-    return k.select(exponent > 127.49, math.inf, exp2(k.min(exponent, 127.49)))
+    # Oclgrind gives 0 if the test and the minimum share one comparison.
+    return x.builder.select(x > 127.49 / _LOG2_E, math.inf, exp2(x.builder.min(x * _LOG2_E, 127.49)))
 
 
 def log(x: Value) -> Value:

@@ -1,5 +1,6 @@
 """The schedules on each driver: Intel's runtime, PoCL, Mesa's Rusticl, and Oclgrind, which checks bounds and races."""
 
+import re
 import shutil
 from importlib.metadata import distributions
 
@@ -53,7 +54,8 @@ def grind(*arguments):
 @every_case
 def test_oclgrind_finds_no_race_and_no_stray_access(names):
     done = grind("-m", RUNNER, "oclgrind", *names)
-    assert (done.returncode, done.stderr) == (0, "")
+    # Its compiler counts the loops that it cannot unroll, since it calls functions that a GPU's compiler inlines.
+    assert (done.returncode, re.sub(r"\d+ warnings? generated\.\n", "", done.stderr)) == (0, "")
     assert names != SMALL or all(kind in done.stdout for kind in (" local", "tiled", "reduce split", "depthwise"))
 
 
