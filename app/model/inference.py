@@ -54,8 +54,12 @@ class Inference:
             self._monitor.changed(Change.REQUEST)
 
     def scene_changed(self) -> None:
-        self.request, self.result = replace(self.request, region=None, heat=None), None
+        self.request, self.result = replace(self._without_class(), region=None), None
         self._monitor.changed(Change.REQUEST | Change.RESULT)
+
+    def _without_class(self) -> Request:
+        """A heat map that follows stays on. Any class will do until the next answer names the leader."""
+        return replace(self.request, heat=0 if self.request.follows and self.request.heat is not None else None)
 
     def source_failed(self) -> None:
         """The last frame counts as done, so that it is not classified again when the source recovers."""
@@ -65,7 +69,7 @@ class Inference:
     def network_replaced(self, old: LoadedNetwork | None, new: LoadedNetwork | None) -> None:
         self._asked_at = perf_counter()
         if not (old and new and old.info.labels == new.info.labels):
-            self.request = replace(self.request, heat=None)
+            self.request = self._without_class()
         if new is None:
             self.result = None
         self._monitor.changed(Change.REQUEST | Change.RESULT)
@@ -117,6 +121,9 @@ class Inference:
             if not (continues and last and last.smoothed):
                 self._smoother = Smoother()
             top, unsure = self._top(job, answer)
+            if self.request.follows and self.request.heat is not None and job.request.heat != top[0].index:
+                self.ask(heat=top[0].index)
+                answer = replace(answer, heat=None)
             self.result = Classification(job.frame, network, job.request, answer, top, unsure, job.moving, since)
             if answer.heat_problem and self.request.heat is not None:
                 self.ask(heat=None)

@@ -73,6 +73,8 @@ class Request:
     region: Region | None = None
     heat: int | None = None
     """The class whose heat map is wanted."""
+    follows: bool = False
+    """Whether `heat` moves to whichever class leads."""
     tensor: str | None = None
     heads: bool = False
     """Whether an attention node is shown as each head's weights, and not as its result."""

@@ -203,7 +203,10 @@ class WindowModel:
         """Among those that need no download."""
         wanted = self._loader.wanted.network
         present = [name for name in BUILT_IN if name not in self._missing or name == wanted]
-        if ready := [*present, *sorted(self.settings.networks)]:
+        ready = [*present, *sorted(self.settings.networks)]
+        if set(ready) <= {wanted}:
+            self.fail(EngineError("no other network is on this computer: use Network > Download all for offline use"))
+        else:
             self.use_network(ready[(ready.index(wanted) + by) % len(ready) if wanted in ready else 0])
 
     def select(self, selection: Selection | None) -> None:

@@ -22,7 +22,7 @@ from engine.networks.catalogue import megabytes
 from engine.targets import TARGETS
 
 Key = QKeySequence.StandardKey
-_GESTURES = """Click a class, or press 1 to 5: its heat map
+_GESTURES = """Click a class, or press 1 to 5: its heat map. The first follows the leader
 Drag over the picture: classify only that region
 Esc: clear the heat map, the region or the selection
 Wheel: zoom. Double-click: fit
@@ -58,7 +58,13 @@ class Commands(QObject):
         self.about = self._add(menu, "&About NodeLens", self._about)
         self._state.changed.connect(self._follow)
         self._state.selected.connect(self._enable)
-        workspace.presenting_changed.connect(self.presenter.setChecked)
+        workspace.presenting_changed.connect(self._present)
+
+    def _present(self, presenting: bool) -> None:
+        """A clicker sends the page keys. Outside the presenter view they scroll the panels."""
+        self.presenter.setChecked(presenting)
+        for action, keys in ((self.back, ["Left", "PgUp"]), (self.forward, ["Right", "PgDown"])):
+            action.setShortcuts([QKeySequence(key) for key in keys[: 2 if presenting else 1]])
 
     def paint_icons(self) -> None:
         for action, name in ((self.open, "open"), (self.back, "back"), (self.forward, "forward")):

@@ -28,7 +28,7 @@ def export_picture(state: State, parent: QWidget) -> None:
     crop = answer.crop if settings.show_crop or answer.heat is not None else None
     profile = state.snapshot.profile if settings.show_strip else None
 
-    index = result.request.heat
+    index = None if answer.heat is None else result.request.heat
     heat_class = None if index is None else Prediction(index, info.labels[index], float(answer.probabilities[index]))
 
     def write(task: Task, path: str, inputs: list[str]) -> None:

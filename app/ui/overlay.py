@@ -41,7 +41,8 @@ def top_five_of(now: Snapshot, result: Classification, presenting: bool, hovered
     elif source is not None and source.paused:
         badge = "FROZEN" if source.live else "PAUSED"
     above = heading_of(now, result, presenting)
-    return TopFive(result.top, above, badge, live, result.smoothed, result.request.heat, hovered_row)
+    heat_class = None if result.answer.heat is None else result.request.heat
+    return TopFive(result.top, above, badge, live, result.smoothed, heat_class, hovered_row)
 
 
 def strip_of(now: Snapshot, profile: RunProfile, rates: str) -> Strip:

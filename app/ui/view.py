@@ -86,11 +86,11 @@ class PictureView(QWidget):
         self.update()
 
     def toggle_heat(self, place: int) -> None:
-        """Of the class in that place of the top five."""
+        """Of the class in that place of the top five. That of the first place follows whichever class leads."""
         now = self._state.snapshot
         if (result := now.result) and place < len(result.top):
             index = result.top[place].index
-            self._state.model.ask(heat=None if now.request.heat == index else index)
+            self._state.model.ask(heat=None if now.request.heat == index else index, follows=place == 0)
 
     def placement(self, frame: Frame) -> QTransform:
         """From the frame's pixels to the widget's."""

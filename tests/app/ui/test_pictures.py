@@ -149,6 +149,27 @@ def test_a_clicked_class_glows_where_it_is_and_only_inside_the_crop(start, tmp_p
     assert user.settle().answer.heat is None and user.colour_at(hot).tolist() == [0, 0, 255]
 
 
+def test_the_first_heat_map_follows_the_leader_through_a_clickers_photos(start, tmp_path):
+    write_picture(tmp_path / "photos/1.png", "red", "red", "red", "blue")
+    write_picture(tmp_path / "photos/2.png", "red", "green", "green", "green")
+    user = start(tmp_path / "photos")
+
+    def explains(label):
+        result = user.now.result
+        return result and result.answer.heat is not None and result.network.info.labels[result.request.heat] == label
+
+    user.press(Key.Key_1)
+    user.wait(lambda: explains("red"))
+    user.press(Key.Key_F11)
+    user.press(Key.Key_PageDown)
+    user.wait(lambda: explains("green"))
+    assert user.now.result.answer.heat[:, -1].min() > 0.9
+    user.press(Key.Key_PageUp)
+    user.wait(lambda: explains("red"))
+    user.press(Key.Key_1)
+    assert user.settle().answer.heat is None
+
+
 def test_a_head_with_no_heat_map_says_so(start, red, tmp_path):
     user = start(red, network=str(write_network(tmp_path / "net", head="LogSoftmax")))
     user.press(Key.Key_1)

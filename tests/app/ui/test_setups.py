@@ -53,6 +53,12 @@ def test_a_key_goes_to_the_next_network_that_needs_no_download(start, red, hub, 
     user.sees("red")
 
 
+def test_that_key_says_why_when_there_is_no_other_network(start, red, hub):
+    user = start(red)
+    user.press(Qt.Key.Key_N)
+    user.is_told("No other network")
+
+
 def test_opencl_is_chosen_by_device_and_tuned_from_the_menu(start, stream, tmp_path, monkeypatch):
     monkeypatch.setenv("NODELENS_TUNER_SECONDS", "1")
     user = start(stream.url, tuner_file=tmp_path / "tuner.json")
