@@ -89,7 +89,7 @@ def test_graph(quick):
 
 
 def test_networks(nodelens, monkeypatch, folder):
-    monkeypatch.setenv("HF_HUB_CACHE", str(folder))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(folder))
     write_checkpoint(folder / "models--timm--resnet18.a1_in1k" / "snapshots" / "1")
     records = nodelens("networks", "--json").records
     assert [record["name"] for record in records] == list(BUILT_IN)
