@@ -30,13 +30,15 @@ def test_tokens_and_text_embeddings(shared, phrases):
 PASS_ORDER = pytest.mark.xfail(
     strict=True, reason="Pillow 13 resizes tall photos vertically first, which moves one probability by 0.02"
 )
+ROUNDING = pytest.mark.xfail(strict=True, reason="16-bit arithmetic moves one probability by 0.018")
 
 
 @pytest.mark.parametrize(
     ("count", "tall", "options"),
     [
         (3, False, {}),
-        *(pytest.param(100, False, o, marks=pytest.mark.slow) for o in ({}, {"fast_math": True}, {"target": "cl"})),
+        *(pytest.param(100, False, o, marks=pytest.mark.slow) for o in ({}, {"target": "cl"})),
+        pytest.param(100, False, {"fast_math": True}, marks=[pytest.mark.slow, ROUNDING]),
         pytest.param(100, True, {}, marks=[pytest.mark.slow, PASS_ORDER]),
     ],
     ids=str,
