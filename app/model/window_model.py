@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from app.model import jobs
+from app.model.heap import release_free_pages, share_one_heap
 from app.model.inference import Inference
 from app.model.loader import Loader
 from app.model.monitor import Monitor, Pending
@@ -41,6 +42,7 @@ class WindowModel:
 
     def __init__(self, settings: Settings, start: Setup) -> None:
         """Starts loading `start`, the set-up that the command line or the settings gave."""
+        share_one_heap()
         self.settings, self.start = settings, start
         self._monitor = monitor = Monitor()
         self._tasks = TaskRunner(monitor)
@@ -113,6 +115,7 @@ class WindowModel:
             snapshot = self.snapshot()
         if network is not None and network is not old:
             self._remember(network.setup)
+            release_free_pages()
         return snapshot, pending._replace(change=change)
 
     # The source.
@@ -286,6 +289,7 @@ class WindowModel:
     def _show(self, source: Source) -> None:
         self._thumbnails.clear()
         self._playback.open(source)
+        release_free_pages()
 
     def _adopt(self, network: LoadedNetwork | None) -> None:
         old, self._adopted = self._adopted, network
