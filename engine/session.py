@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from time import perf_counter
 from types import TracebackType
-from typing import Self
+from typing import Self, cast
 from weakref import WeakSet
 
 from engine.backends import backend
 from engine.backends.base import Plan
 from engine.errors import EngineError, GraphError, InputError
 from engine.graph import Graph
-from engine.nodes import Input, Output
+from engine.nodes import Crop, Input, Output
 from engine.options import Options, Progress, quiet
 from engine.profile import RunProfile, Step
 from engine.tensor import PICTURE, Array, Layout, Tensor
@@ -63,6 +63,8 @@ class Session:
         if pictures := [name for name in self._kept if graph[name].spec == PICTURE]:
             raise GraphError(f"node {pictures[0]!r} has no fixed size and cannot be tapped: tap its Resize")
         self._preprocessed = self._past_the_picture()
+        crops = [node for node in graph if isinstance(node.op, Crop)]
+        self._framings = {crop.inputs[0]: cast(Crop, crop.op).framing for crop in crops if len(crops) == 1}
         self._process = os.getpid()
         self._ran: tuple[Sequence[Step], Array] | None = None
         self._span = 0.0, 0.0
@@ -150,6 +152,7 @@ class Session:
             raise InputError(f"{self.graph.name} takes the inputs {sorted(self._inputs)}, not {sorted(feeds)}")
         for name, array in feeds.items():
             self.graph.nodes[name].spec.check(array, f"input {name!r}")
+        feeds = {name: self._framings[name].prescaled(x) if name in self._framings else x for name, x in feeds.items()}
         entered = perf_counter()
         self._ran = plan.run(feeds)
         self._span = entered, perf_counter()

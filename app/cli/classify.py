@@ -66,7 +66,7 @@ def classify(call: Namespace, terminal: Terminal) -> int:
         if call.export is None:
             deque(records(network), 0)
         else:
-            exports.write_predictions(call.export, records(network), inputs)
+            exports.write_predictions(call.export, records(network), inputs, typed=model.least_logit is not None)
     return status
 
 
@@ -95,12 +95,14 @@ def _answer(
         if isinstance(sample, dict):
             result = network.classify_tensor(next(iter(sample.values())), read)
         else:
-            result = network.classify(sample, read)
+            result = network.classify(sample, read, whole=call.whole)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     if call.annotate is not None and not isinstance(sample, dict):
         _annotate(call, network, sample)
-    record = exports.prediction_record(file, network.name, network.device, result.top, activation=network.activation)
+    record = exports.prediction_record(
+        file, network.name, network.device, result.top, activation=network.activation, fit=result.fit
+    )
     return record | {"expect": expected.check(network, result)} if expected else record
 
 
@@ -139,6 +141,8 @@ def _show(record: Record, as_json: bool, terminal: Terminal) -> None:
         terminal.record(record)
     elif "top" in record:
         lines = [f"{best['score']:8.2%}  {best['index']:5}  {best['label']}" for best in record["top"]]
+        if record.get("nothing_fits"):
+            lines.insert(0, "  Nothing fits. These are only the least unlikely:")
         if found := record.get("expect"):
             largest = "not finite" if found["largest_difference"] is None else f"{found['largest_difference']:.3g}"
             percent = int(found["percent"] * 100) / 100  # Rounded down: 100% means all.
@@ -154,9 +158,10 @@ def _annotate(call: Namespace, network: Network, picture: Array) -> None:
     from engine.inspection.heat import heat_mapper
 
     cam = heat_mapper(network.model) if call.heat else None
-    result = network.classify(picture, network.model.heat_inputs if cam else [])
+    result = network.classify(picture, network.model.heat_inputs if cam else [], whole=call.whole)
     heat = cam(result.tensors, result.top[0].index) if cam else None
     write_picture(
         call.annotate, picture, result.top, title=f"{network.name} on {network.device}", crop=result.crop,
         profile=result.profile, heat=heat, heat_class=result.top[0] if cam else None,
+        nothing_fits=result.nothing_fits,
     )  # fmt: skip

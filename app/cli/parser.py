@@ -12,6 +12,7 @@ from engine.errors import OptionError
 from engine.networks import ACTIVATIONS, DEFAULT, PRESETS
 from engine.options import MOST_THREADS
 from engine.targets import TARGETS
+from engine.teaching.lesson import BACKBONE
 
 
 class Parser(ArgumentParser):
@@ -71,6 +72,10 @@ def _common(parser: Parser) -> None:
     add("--bgr", action=BooleanOptionalAction, help="whether the network takes blue first")
     add("--crop", type=_amount, metavar="FRACTION", help="the part of the short side that is kept")
     add("--activation", type=str.lower, choices=ACTIVATIONS, help="applied to the output (default: as the graph needs)")
+    _where(parser)
+
+
+def _where(parser: Parser) -> None:
     add = parser.add_argument_group("where it runs").add_argument
     add("--target", type=str.lower, choices=TARGETS, help="default cpu; neon is Arm's name for it")
     add("--device", type=_device, help="its number, or a part of its name, from `nodelens devices`")
@@ -115,6 +120,7 @@ def _classify(parser: Parser) -> None:
     add("--tolerance", type=_amount, default=1e-4, help="the absolute difference that --expect allows (default 1e-4)")
     add("--export", metavar="FILE", help="write the predictions as .csv or .json")
     add("--annotate", metavar="FILE", help="write the one picture with its answer, as .png, .jpg or .webp")
+    add("--whole", action="store_true", help="scale all of each picture to the input, and not just its centre")
     add("--heat", action="store_true", help="with --annotate, draw the best class's heat map")
     _layout(parser)
 
@@ -145,6 +151,13 @@ def _compare(parser: Parser) -> None:
     add("--vs-fast-math", action=BooleanOptionalAction)
 
 
+def _teach(parser: Parser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="FOLDER", help="it has a subfolder of pictures for each class")
+    add("--output", required=True, metavar="FOLDER", help="where the timm checkpoint is written, for --network")
+    add("--network", metavar="NAME", help=f"the backbone (default {BACKBONE}), or an earlier output to add to")
+
+
 def _download(parser: Parser) -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="built-in names, or OWNER/NAME on huggingface.co")
     parser.add_argument("--all", action="store_true", help="every built-in network")
@@ -163,6 +176,7 @@ COMMANDS = {
     "profile": Command("profile", "time per node: median and p95", (_timed, _dummy, _profile, _json, _common)),
     "validate": Command("validate", "top-1 and top-5 accuracy over a list", (_validate, _json, _common)),
     "compare": Command("compare", "two set-ups on one input, node by node", (_timed, _json, _common, _compare)),
+    "teach": Command("teach", "learn a class from each subfolder of pictures", (_teach, _json, _where)),
     "graph": Command("listings", "the graph as Graphviz DOT", (_dummy, _common)),
     "networks": Command("listings", "the built-in networks", (_json,)),
     "devices": Command("listings", "the targets and their devices", (_json,)),

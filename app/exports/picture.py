@@ -33,6 +33,8 @@ def write_picture(
     heat: Array | None = None,
     heat_class: Prediction | None = None,
     meaningless: bool = False,
+    unsure: bool | None = None,
+    nothing_fits: bool = False,
     inputs: Inputs = (),
 ) -> None:
     """The RGB picture with the window's overlay, and over the crop a heat map for `heat_class`."""
@@ -49,14 +51,24 @@ def write_picture(
             overlay.draw_crop(
                 canvas, Rect(left, upper, *size), crop_caption(heat, heat_class.label if heat_class else "")
             )
-        unsure = is_unsure([prediction.score for prediction in top])
-        above = heading(title, meaningless=meaningless, unsure=unsure)
+        unsure = is_unsure([prediction.score for prediction in top]) if unsure is None else unsure
+        above = heading(title, meaningless=meaningless, unsure=unsure, nothing_fits=nothing_fits)
         overlay.draw_top(canvas, TopFive(top, above, heat_class=heat_class.index if heat_class else None))
         if profile is not None:
             overlay.draw_strip(canvas, Strip(profile))
-        exif = Image.Exif()
-        exif[SOFTWARE_TAG] = SOFTWARE
-        image.save(temporary, Image.registered_extensions()[Path(path).suffix.lower() or ".png"], quality=92, exif=exif)
+        _save(image, temporary, Path(path).suffix)
+
+
+def write_snapshot(path: Path, pixels: Array) -> None:
+    """RGB pixels that have their overlay already."""
+    with exporting(path, PICTURE_SUFFIXES) as temporary:
+        _save(Image.fromarray(pixels), temporary, path.suffix)
+
+
+def _save(image: Image.Image, file: Path, suffix: str) -> None:
+    exif = Image.Exif()
+    exif[SOFTWARE_TAG] = SOFTWARE
+    image.save(file, Image.registered_extensions()[suffix.lower() or ".png"], quality=92, exif=exif)
 
 
 def _scaled(picture: Array) -> tuple[Image.Image, float]:

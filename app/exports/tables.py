@@ -35,9 +35,10 @@ def prediction_record(
     top: Iterable["Prediction"],
     meaningless: bool = False,
     activation: str | None = None,
+    fit: float | None = None,
 ) -> Record:
     record = {"file": str(file), "network": network, "device": device, "top": top_record(top), "activation": activation}
-    return record | {"meaningless": True} if meaningless else record
+    return record | ({"meaningless": True} if meaningless else {}) | ({} if fit is None else {"nothing_fits": fit < 0})
 
 
 def error_record(file: str | Path, error: object) -> Record:
@@ -61,11 +62,12 @@ def comparison_record(comparison: "Comparison") -> Record:
     return record | {"nodes": gaps}
 
 
-def write_predictions(path: str | Path, records: Iterable[Record], inputs: Inputs = ()) -> None:
+def write_predictions(path: str | Path, records: Iterable[Record], inputs: Inputs = (), *, typed: bool = False) -> None:
     """Write prediction and error records as they come, so that many files cost no more memory than one."""
     with exporting(path, PREDICTION_SUFFIXES, inputs) as temporary:
         if Path(path).suffix.lower() == ".csv":
             columns = ["file", "rank", "index", "label", "score", "network", "device", "meaningless", "error"]
+            columns += ["nothing_fits"] if typed else []
             _write_csv(temporary, columns, (row for record in records for row in _ranked(record)))
             return
         with temporary.open("w", encoding="utf-8") as file:

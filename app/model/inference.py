@@ -1,5 +1,9 @@
 """The thread that classifies the newest frame. Frames that arrive while it is busy are skipped."""
 
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -23,6 +27,26 @@ _DRAWING_SECONDS = 0.12
 """Those runs wait this long, because drawing the answer would take one of their cores."""
 
 
+class Turns:
+    """A lock that is given in the order of asking. Set-ups that share the cores take turns, so both times are true."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._waiting: deque[object] = deque()
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        with self._changed:
+            self._waiting.append(ticket := object())
+            self._changed.wait_for(lambda: self._waiting[0] is ticket)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._waiting.popleft()
+                self._changed.notify_all()
+
+
 class _Job(NamedTuple):
     source: Source
     frame: Frame
@@ -32,8 +56,10 @@ class _Job(NamedTuple):
 
 
 class Inference:
-    def __init__(self, monitor: Monitor, playback: Playback, loader: Loader) -> None:
-        self._monitor, self._playback, self._loader = monitor, playback, loader
+    def __init__(self, monitor: Monitor, playback: Playback, loader: Loader, turns: Turns) -> None:
+        self._monitor, self._playback, self._loader, self._turns = monitor, playback, loader, turns
+        self.on_result: Callable[[Classification], None] = lambda result: None
+        """Called with the monitor's lock held."""
         self.request = Request()
         self.result: Classification | None = None
         self.history = RunHistory()
@@ -83,7 +109,7 @@ class Inference:
 
     def _work(self) -> None:
         monitor = self._monitor
-        sent: tuple[Frame, RunningNetwork] | None = None
+        sent: tuple[Frame, object] | None = None
         while True:
             with monitor.lock:
                 monitor.lock.wait_for(lambda: monitor.closed or not self.idle)
@@ -93,9 +119,10 @@ class Inference:
                     continue
                 since = max(job.frame.captured, self._asked_at)
             try:
-                pixels = None if sent == (job.frame, job.running) else job.frame.pixels
-                sent = job.frame, job.running
-                answer = job.running.worker.call(EngineWorker.classify, pixels, job.request)
+                pixels = None if sent == (job.frame, job.running.engine) else job.frame.pixels
+                sent = job.frame, job.running.engine
+                with self._turns.take():
+                    answer = job.running.call(EngineWorker.classify, pixels, job.request)
                 if self._publish(job, answer, since) and not job.moving:
                     self._time_again(job)
             except EngineError as error:
@@ -120,25 +147,32 @@ class Inference:
             self.history.add(answer)
             if not (continues and last and last.smoothed):
                 self._smoother = Smoother()
-            top, unsure = self._top(job, answer)
+            top, unsure, nothing_fits = self._top(job, answer)
             if self.request.follows and self.request.heat is not None and job.request.heat != top[0].index:
                 self.ask(heat=top[0].index)
                 answer = replace(answer, heat=None)
-            self.result = Classification(job.frame, network, job.request, answer, top, unsure, job.moving, since)
+            self.result = Classification(
+                job.frame, network, job.request, answer, top, unsure, job.moving, since, nothing_fits
+            )
+            self.on_result(self.result)
             if answer.heat_problem and self.request.heat is not None:
                 self.ask(heat=None)
                 self._monitor.fail(GraphError(answer.heat_problem))
             self._monitor.changed(Change.RESULT if continues else Change.RESULT | Change.PROFILE)
         return True
 
-    def _top(self, job: _Job, answer: Answer) -> tuple[list[Prediction], bool]:
-        """The classes to show, and whether the best is unsure."""
+    def _top(self, job: _Job, answer: Answer) -> tuple[list[Prediction], bool, bool]:
+        """The classes to show, whether the best is unsure, and whether none fits."""
         if not job.moving:
-            return answer.top, is_unsure([prediction.score for prediction in answer.top])
+            return answer.top, is_unsure([prediction.score for prediction in answer.top]), (answer.fit or 0) < 0
         smoother, labels = self._smoother, job.running.network.info.labels
-        smoother.add(answer.probabilities, job.frame.captured, len(answer.top))
+        smoother.add(answer.probabilities, job.frame.captured, len(answer.top), answer.fit)
         ranked = zip(smoother.order, smoother.scores, strict=True)
-        return [Prediction(index, labels[index], score) for index, score in ranked], smoother.unsure
+        return (
+            [Prediction(index, labels[index], score) for index, score in ranked],
+            smoother.unsure,
+            smoother.nothing_fits,
+        )
 
     def _time_again(self, job: _Job) -> None:
         monitor = self._monitor
@@ -147,7 +181,8 @@ class Inference:
                 monitor.lock.wait_for(lambda: monitor.closed or self._due() != job, _DRAWING_SECONDS)
         deadline = perf_counter() + STILL_SECONDS
         while len(self.history) < STILL_RUNS and perf_counter() < deadline and self._due() == job:
-            answer = job.running.worker.call(EngineWorker.classify, None, Request(job.request.region))
+            with self._turns.take():
+                answer = job.running.call(EngineWorker.classify, None, Request(job.request.region))
             with monitor.lock:
                 self.history.add(answer)
 

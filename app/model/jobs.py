@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from app.model.messages import NetworkInfo, Previews
+from app.model.messages import NetworkInfo, Previews, Top
 from app.model.process import WorkerEnded
 from app.model.setup import Setup
 from app.model.tasks import Task
 from app.model.worker import EngineWorker
-from engine.accessors.outputs import Prediction
 from engine.backends.base import Device
 from engine.errors import EngineError
 from engine.inspection import Comparison
 from engine.networks import BUILT_IN, is_downloaded
+from engine.networks.catalogue import DOWNLOADS
 from engine.tensor import Array
 
 
@@ -22,7 +22,7 @@ def find_devices(task: Task) -> list[Device]:
 
 def find_missing(task: Task) -> frozenset[str]:
     """The built-in networks that need a download. An absent one costs the import of the hub's client."""
-    return frozenset(name for name in BUILT_IN if not is_downloaded(name))
+    return frozenset(name for name in DOWNLOADS if not is_downloaded(name))
 
 
 def download_all(task: Task) -> None:
@@ -42,7 +42,7 @@ def preview(setup: Setup, pixels: Callable[[], Array | None], task: Task) -> Pre
 
 def classify_files(
     setup: Setup, paths: Sequence[Path], task: Task
-) -> Iterator[tuple[Path, NetworkInfo, list[Prediction] | EngineError]]:
+) -> Iterator[tuple[Path, NetworkInfo, Top | EngineError]]:
     info = task.worker().call(EngineWorker.load, setup)
     for done, path in enumerate(paths):
         task.report(f"Classifying {done + 1:,} of {len(paths):,}", done, len(paths))

@@ -1,8 +1,11 @@
 """Loads set-ups, each in a process of its own. The network in use keeps running until the next one is ready."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Concatenate, ParamSpec, TypeVar
 
+from app.model.messages import NetworkInfo
 from app.model.monitor import Monitor
 from app.model.process import WorkerProcess
 from app.model.setup import Setup
@@ -11,11 +14,41 @@ from app.model.tasks import Task, TaskRunner
 from app.model.worker import EngineWorker
 from engine.errors import EngineError
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Engine:
+    """A worker with a network loaded, and the set-up to which it was last adjusted."""
+
+    def __init__(self, worker: WorkerProcess, info: NetworkInfo, setup: Setup) -> None:
+        self.worker, self.info, self.adjusted = worker, info, setup
+        self.turn = threading.Lock()
+
+    def running(self, setup: Setup) -> "RunningNetwork":
+        info = replace(self.info, labels=setup.head.names) if setup.head else self.info
+        return RunningNetwork(LoadedNetwork(setup, info), self)
+
 
 @dataclass(frozen=True, eq=False)
 class RunningNetwork:
+    """Set-ups that differ only in what needs no compile share one engine."""
+
     network: LoadedNetwork
-    worker: WorkerProcess
+    engine: _Engine
+
+    @property
+    def worker(self) -> WorkerProcess:
+        return self.engine.worker
+
+    def call(self, method: Callable[Concatenate[EngineWorker, P], T], *args: P.args, **keywords: P.kwargs) -> T:
+        """The answer is this set-up's own, even if another has taken its place meanwhile."""
+        setup = self.network.setup
+        with self.engine.turn:
+            if self.engine.adjusted is not setup:
+                self.worker.call(EngineWorker.adjust, setup.head, setup.whole)
+                self.engine.adjusted = setup
+            return self.worker.call(method, *args, **keywords)
 
 
 Replaced = Callable[[LoadedNetwork | None, LoadedNetwork | None], None]
@@ -23,7 +56,9 @@ Replaced = Callable[[LoadedNetwork | None, LoadedNetwork | None], None]
 
 
 class Loader:
-    def __init__(self, monitor: Monitor, tasks: TaskRunner, on_replaced: Replaced) -> None:
+    def __init__(self, monitor: Monitor, tasks: TaskRunner, on_replaced: Replaced, *, main: bool = True) -> None:
+        """Only the `main` one's failures name their set-up, for the window to try again."""
+        self._main = main
         self._monitor, self._tasks, self._on_replaced = monitor, tasks, on_replaced
         self.running: RunningNetwork | None = None
         self.wanted = Setup()
@@ -41,12 +76,16 @@ class Loader:
     def use(self, setup: Setup) -> None:
         """Loads it, unless it is in use or being loaded."""
         with self._monitor.lock:
-            if self.network is not None and setup == self.network.setup:
+            if self.running is not None and setup.compiled == self.running.network.setup.compiled:
                 self._cancel()
                 self.wanted = setup
-                self._monitor.changed(Change.NETWORK)
-            elif not (self.loading and setup == self.wanted):
+                if setup != self.running.network.setup:
+                    self._replace(self.running.engine.running(setup))
+            elif not (self.loading and setup.compiled == self.wanted.compiled):
                 self.load(setup)
+            else:
+                self.wanted = setup
+            self._monitor.changed(Change.NETWORK)
 
     def load(self, setup: Setup, *, tune: bool = False) -> None:
         """Cancels any load in progress."""
@@ -54,8 +93,9 @@ class Loader:
         def work(task: Task) -> None:
             info = task.worker().call(EngineWorker.load, replace(setup, enable_tuner=True) if tune else setup)
             with self._monitor.lock:
-                old = self._replace(RunningNetwork(LoadedNetwork(setup, info), task.keep_worker()))
+                engine = _Engine(task.keep_worker(), info, setup)
                 self._loading = None
+                old = self._replace(engine.running(self.wanted))
             if old is not None:
                 old.worker.close()
 
@@ -65,10 +105,17 @@ class Loader:
             self._loading = self._tasks.start(f"{'Tuning' if tune else 'Loading'} {setup.title}", work, self._ended)
             self._monitor.changed(Change.NETWORK)
 
+    def stop(self) -> None:
+        """Leaves no network, and loads none."""
+        with self._monitor.lock:
+            self._cancel()
+        self.unload()
+
     def unload(self, only: RunningNetwork | None = None) -> None:
         """Ends the process of the network in use; with `only`, just if it is still that one."""
         with self._monitor.lock:
-            old = self._replace(None) if only in (None, self.running) else None
+            is_meant = only is None or (self.running is not None and only.engine is self.running.engine)
+            old = self._replace(None) if is_meant else None
         if old is not None:
             old.worker.close()
 
@@ -91,5 +138,5 @@ class Loader:
         if self.network is not None:
             self.wanted = self.network.setup
         if error is not None:
-            self._monitor.fail(error, failed)
+            self._monitor.fail(error, failed if self._main else None)
         self._monitor.changed(Change.NETWORK)

@@ -6,13 +6,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from engine.accessors import Prediction
+from engine.networks.head import Head
 from engine.profile import Step
+from engine.teaching.lesson import Lesson
 from engine.tensor import Array, Box, Shape
 
 Region = tuple[int, int, int, int]
 """Left, top, right and bottom, in a frame's pixels."""
 Point = tuple[float, float]
 """Across and down, as parts of the width and height of the network's input."""
+MAPS_SHOWN = 12
 
 
 class NodeInfo(NamedTuple):
@@ -40,6 +43,10 @@ class NetworkInfo:
     meaningless: bool
     activation: str | None
     notice: str | None = None
+    typed: Head | None = None
+    """The classes that it was loaded with, if others can be typed."""
+    lesson: Lesson | None = None
+    """What teaching starts from, if it was loaded for that."""
 
     @cached_property
     def step_of(self) -> dict[str, int]:
@@ -57,6 +64,13 @@ class NetworkInfo:
                 edges[place] |= {producer for producer in producers[name] if producer < place}
                 producers[name] = {place}
         return edges
+
+
+class Top(NamedTuple):
+    """The short answer for a picture that is not on screen."""
+
+    predictions: list[Prediction]
+    fit: float | None = None
 
 
 class Previews(NamedTuple):
@@ -80,6 +94,8 @@ class Request:
     """Whether an attention node is shown as each head's weights, and not as its result."""
     point: Point | None = None
     """Whose weights those are."""
+    maps: str | None = None
+    """The tensor of which a few channels are drawn over the picture."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,3 +132,7 @@ class Answer:
     heat: Array | None = None
     heat_problem: str | None = None
     tensor: TensorView | None = None
+    maps: TensorView | None = None
+    fit: float | None = None
+    """As in the engine's `Result`."""
+    embedding: Array | None = None

@@ -15,6 +15,7 @@ from app.sources.address import is_address, shown_address
 from engine.errors import TargetError
 from engine.files import replacing
 from engine.networks import BUILT_IN
+from engine.networks.catalogue import DOWNLOADS, SIGLIP
 from engine.networks.config import CONFIG, PROCESSOR
 
 VERSION = 1
@@ -46,6 +47,8 @@ class Settings:
     labels: dict[str, str] = field(default_factory=dict)
     sizes: dict[str, str] = field(default_factory=dict)
     activations: dict[str, str] = field(default_factory=dict)
+    classes: list[str] = field(default_factory=list)
+    """Those typed for SigLIP. With none, it has the everyday things."""
     setup: dict[str, Any] = field(default_factory=dict)
     path: Path | None = None
 
@@ -92,9 +95,9 @@ class Settings:
     def remember_setup(self, setup: Setup) -> None:
         """For a set-up that has loaded. One with options that are not stored, such as `--data`, is not kept."""
         sized = {"input_size"} if _stamp(setup.network) in self.sizes else set()
-        if setup.preparation.keys() <= {"labels", "preprocess", "activation", *sized}:
+        if setup.preparation.keys() <= {"labels", "preprocess", "activation", "classes", *sized}:
             self.setup = {name: getattr(setup, name) for name in _SETUP_TYPES}
-        if setup.network not in BUILT_IN:
+        if setup.network not in DOWNLOADS:
             self.networks = first(setup.network, self.networks)
 
     def last_setup(self) -> Setup:
@@ -119,6 +122,8 @@ class Settings:
         labels = self.labels.get(stamp, "")
         if "labels" not in given and (labels == "imagenet" or os.path.isfile(labels)):  # noqa: PTH113 - never raises
             setup = setup.prepared(labels=labels)
+        if setup.network == SIGLIP.name and self.classes and not setup.preparation.keys() & {"classes", "labels"}:
+            setup = setup.prepared(classes=self.classes)
         if stamp in self.preprocessing and not given.keys() & {"preprocess", "mean", "std"}:
             setup = setup.prepared(preprocess=self.preprocessing[stamp])
         if stamp in self.sizes and "input_size" not in given:

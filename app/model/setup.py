@@ -8,6 +8,7 @@ from typing import Any
 from engine.networks import BUILT_IN, DEFAULT
 from engine.networks.catalogue import DOWNLOADS, name_of
 from engine.networks.config import CONFIG, PROCESSOR
+from engine.networks.head import Head
 from engine.networks.options import MODEL_KEYWORDS
 from engine.options import Options
 
@@ -20,6 +21,12 @@ class Setup(Options):
     dummies: tuple[str, ...] = ()
     taps: tuple[str, ...] = ()
     preparation: dict[str, Any] = field(default_factory=dict)
+    teaching: bool = False
+    """Whether each answer brings its embedding."""
+    head: Head | None = None
+    """Typed or taught classes, in place of the network's own."""
+    whole: bool = False
+    """Whether all of a picture is classified, and not just its centre."""
 
     @staticmethod
     def of(keywords: dict[str, Any]) -> "Setup":
@@ -39,7 +46,7 @@ class Setup(Options):
         data = start.preparation.get("data")
         shared = {"data": data} if data and network in BUILT_IN and Path(data, network).is_dir() else {}
         preparation = start.preparation if network == start.network else shared
-        return replace(self.plain, network=network, preparation=preparation)
+        return replace(self.plain, network=network, preparation=preparation, teaching=False, head=None)
 
     @property
     def plain(self) -> "Setup":
@@ -47,8 +54,13 @@ class Setup(Options):
         return replace(self, dummies=(), taps=())
 
     @property
+    def compiled(self) -> "Setup":
+        """Without what can change while the network runs."""
+        return replace(self, head=None, whole=False)
+
+    @property
     def title(self) -> str:
-        return title_of(self.network)
+        return f"Taught on {title_of(self.network)}" if self.teaching and self.head else title_of(self.network)
 
     @property
     def inputs(self) -> list[str]:

@@ -10,6 +10,7 @@ from engine.tensor import Array
 TIME_CONSTANT = 0.3
 """In seconds, so that the smoothing does not depend on the frame rate."""
 SURE_FROM, CLEAR_LEAD = 0.3, 0.1
+_FIT_SLACK = 0.3
 _HYSTERESIS = 1.04
 """A class overtakes the one above it only when it leads by this factor."""
 
@@ -27,14 +28,20 @@ class Smoother:
         self.order: list[int] = []
         self.scores: list[float] = []
         self.unsure = False
+        self.nothing_fits = False
+        self._fit = 0.0
 
-    def add(self, probabilities: Array, time: float, count: int = 5) -> None:
+    def add(self, probabilities: Array, time: float, count: int = 5, fit: float | None = None) -> None:
         fresh = np.nan_to_num(probabilities.ravel())
         if self._mean is None:
-            self._mean, slack = fresh, 0.0
+            self._mean, self._fit, slack = fresh, fit or 0.0, 0.0
         else:
-            self._mean += (fresh - self._mean) * -math.expm1(min(self._time - time, 0) / TIME_CONSTANT)
+            share = -math.expm1(min(self._time - time, 0) / TIME_CONSTANT)
+            self._mean += (fresh - self._mean) * share
+            self._fit += ((fit or 0.0) - self._fit) * share
             slack = 0.03 if self.unsure else -0.03
+        fit_slack = 0 if not slack else _FIT_SLACK if self.nothing_fits else -_FIT_SLACK
+        self.nothing_fits = fit is not None and self._fit < fit_slack
         self._time = time
         standing = self._mean.copy()
         standing[self.order] *= _HYSTERESIS ** np.arange(len(self.order), 0, -1)

@@ -13,6 +13,8 @@ from engine.accessors.outputs import Prediction
 from engine.backends.base import Device
 from engine.errors import EngineError
 from engine.profile import RunProfile
+from engine.teaching.learning import Learnt
+from engine.teaching.lesson import Lesson
 from engine.tensor import Array
 
 
@@ -31,6 +33,8 @@ class Change(Flag):
     SELECTION = auto()
     CHOICES = auto()
     """The devices, or the networks that need a download."""
+    CLASSES = auto()
+    LESSON = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,35 @@ class Classification:
     smoothed: bool
     since: float
     """When it could first have been computed: the capture, or a later change of network or request."""
+    nothing_fits: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class TeachingState:
+    lesson: Lesson = field(default_factory=Lesson)
+    backbone: str | None = None
+    """None until teaching has begun."""
+    learnt: Learnt | None = None
+    holding: str | None = None
+    """The class to which frames are being added."""
+    history: tuple[Lesson, ...] = ()
+    """What undoing returns to, newest last."""
+    saved: Lesson | None = None
+    folder: Path | None = None
+    """Where it was opened from, or last saved."""
+    stores_pictures: bool = False
+
+    @property
+    def unsaved(self) -> bool:
+        return self.lesson is not self.saved and bool(self.lesson.shown)
+
+
+class Beside(NamedTuple):
+    """The second set-up on the same picture."""
+
+    setup: Setup
+    result: Classification | None
+    total_ms: float | None
 
 
 @dataclass(frozen=True)
@@ -107,6 +140,16 @@ class Snapshot:
     devices: Sequence[Device] = ()
     missing: frozenset[str] = frozenset()
     """The built-in networks that need a download."""
+    typed: Sequence[str] = ()
+    """The classes that the user wants of a network that takes typed ones. The newest may not be in use yet."""
+    teaching: TeachingState = field(default_factory=TeachingState)
+    beside: Beside | None = None
+
+    @property
+    def is_teaching(self) -> bool:
+        """Whether the lesson's backbone is the network in use."""
+        setup = self.network.setup if self.network else None
+        return setup is not None and setup.teaching and setup.network == self.teaching.backbone
 
     @property
     def pixels(self) -> Array | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import engine
 from app.model.loader import Loader
+from app.model.messages import Top
 from app.model.monitor import Monitor
 from app.model.process import WorkerEnded
 from app.model.snapshot import Change, Thumbnail, labelling_setup
@@ -14,6 +15,10 @@ from engine.errors import EngineError
 
 THUMBNAIL = 192
 MOST_KEPT = 300
+
+
+def label_of(top: Top) -> str:
+    return "nothing fits" if top.fit is not None and top.fit < 0 else top.predictions[0].label
 
 
 class ThumbnailCache:
@@ -68,7 +73,7 @@ class ThumbnailCache:
         label = ""
         if running is not None and not running.network.info.meaningless:
             try:
-                label = running.worker.call(EngineWorker.top_five, pixels)[0].label
+                label = label_of(running.call(EngineWorker.top_five, pixels))
             except WorkerEnded:
                 if running is not self._loader.running:
                     setup = None  # The network was replaced meanwhile, so the picture is still to be labelled.

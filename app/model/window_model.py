@@ -8,8 +8,9 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from app.model import jobs
+from app.model.beside import SecondSetup
 from app.model.heap import release_free_pages, share_one_heap
-from app.model.inference import Inference
+from app.model.inference import Inference, Turns
 from app.model.loader import Loader
 from app.model.monitor import Monitor, Pending
 from app.model.playback import Playback
@@ -17,7 +18,9 @@ from app.model.settings import Settings
 from app.model.setup import Setup, network_name
 from app.model.snapshot import Change, LoadedNetwork, Selection, Snapshot
 from app.model.tasks import Task, TaskRunner
+from app.model.teaching import Teaching
 from app.model.thumbnails import ThumbnailCache
+from app.model.typed import TypedClasses
 from app.model.worker import EngineWorker
 from app.sources.base import Source
 from app.sources.cameras import Camera, CameraDevice, Size, ask_permission
@@ -26,7 +29,7 @@ from app.sources.pictures import Pasted, Pictures
 from app.sources.video import Video
 from engine.backends.base import Device
 from engine.errors import EngineError
-from engine.networks import BUILT_IN
+from engine.networks.catalogue import DOWNLOADS, SIGLIP
 from engine.profile import RunProfile
 from engine.tensor import Array
 
@@ -46,11 +49,13 @@ class WindowModel:
         self.settings, self.start = settings, start
         self._monitor = monitor = Monitor()
         self._tasks = TaskRunner(monitor)
-        self._playback: Playback = Playback(
-            monitor, lambda: self._inference.scene_changed(), lambda: self._inference.source_failed()
-        )
-        self._loader: Loader = Loader(monitor, self._tasks, lambda old, new: self._inference.network_replaced(old, new))
-        self._inference = Inference(monitor, self._playback, self._loader)
+        self._playback = Playback(monitor, self._scene_changed, self._source_failed)
+        self._loader = Loader(monitor, self._tasks, self._network_replaced)
+        self._inference = Inference(monitor, self._playback, self._loader, turns := Turns())
+        self._second = SecondSetup(monitor, self._tasks, self._playback, turns)
+        self.typed = TypedClasses(monitor, self._tasks, self._loader, settings)
+        draft = settings.path and settings.path.with_name("unsaved-lesson.bin")
+        self.teaching = Teaching(monitor, self._tasks, self._loader, self._inference, draft)
         self._thumbnails = ThumbnailCache(monitor, self._loader, lambda: self._inference.idle)
         self._adopted: LoadedNetwork | None = None
         """The network as of the last `update`, to which the profile and the selection belong."""
@@ -61,7 +66,8 @@ class WindowModel:
         self._answered: Setup | None = None
         self._before_camera: Sequence[str] = ()
         self._devices: Sequence[Device] | None = None
-        self._missing: frozenset[str] = frozenset()
+        self._missing = frozenset({SIGLIP.name})
+        """Until the cache has been looked at, the one large download counts as missing."""
         self._loader.load(start)
 
     # What the window reads.
@@ -97,6 +103,9 @@ class WindowModel:
                 thumbnails=self._thumbnails.entries,
                 devices=self._devices or (),
                 missing=self._missing,
+                typed=self.typed.names,
+                teaching=self.teaching.state,
+                beside=self._second.state(),
             )
 
     def update(self) -> tuple[Snapshot, Pending]:
@@ -178,11 +187,21 @@ class WindowModel:
     def ask(self, **changes: Any) -> None:
         """Changes those fields of the `Request`."""
         self._inference.ask(**changes)
+        if "region" in changes:
+            self._second.inference.ask(region=changes["region"])
 
     # The network.
 
     def use(self, setup: Setup) -> None:
         self._loader.use(setup)
+        self._second.follow(setup)
+
+    def use_beside(self, setup: Setup | None) -> None:
+        """A second set-up on the same frames, or none."""
+        if setup is None:
+            self._second.loader.stop()
+        else:
+            self._second.loader.use(replace(setup, whole=self._loader.wanted.whole))
 
     def use_answer(self, setup: Setup) -> None:
         """For labels, a size, a preprocessing or an activation that the user chose. It is remembered if it loads."""
@@ -205,7 +224,7 @@ class WindowModel:
     def next_network(self, by: int) -> None:
         """Among those that need no download."""
         wanted = self._loader.wanted.network
-        present = [name for name in BUILT_IN if name not in self._missing or name == wanted]
+        present = [name for name in DOWNLOADS if name not in self._missing or name == wanted]
         ready = [*present, *sorted(self.settings.networks)]
         if set(ready) <= {wanted}:
             self.fail(EngineError("no other network is on this computer: use Network > Download all for offline use"))
@@ -283,13 +302,28 @@ class WindowModel:
             self._monitor.close()
             self._tasks.cancel_all()
             self._playback.stop()
+        self.teaching.keep_draft()
         self._loader.unload()
+        self._second.loader.unload()
         return self._monitor.join(timeout)
 
     def _show(self, source: Source) -> None:
         self._thumbnails.clear()
         self._playback.open(source)
         release_free_pages()
+
+    def _scene_changed(self) -> None:
+        self._inference.scene_changed()
+        self._second.inference.scene_changed()
+
+    def _source_failed(self) -> None:
+        self._inference.source_failed()
+        self._second.inference.source_failed()
+
+    def _network_replaced(self, old: LoadedNetwork | None, new: LoadedNetwork | None) -> None:
+        self._inference.network_replaced(old, new)
+        self.typed.adopt(new)
+        self.teaching.adopt(new)
 
     def _adopt(self, network: LoadedNetwork | None) -> None:
         old, self._adopted = self._adopted, network

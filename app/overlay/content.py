@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
 
 from engine.accessors.outputs import Prediction
+from engine.labels import class_names
 from engine.profile import RunProfile
 from engine.tensor import Array
 
@@ -13,6 +15,7 @@ from engine.tensor import Array
 class Verdict(Enum):
     NORMAL = auto()
     UNSURE = auto()
+    NO_MATCH = auto()
     INVALID = auto()
     """The predictions are meaningless, or too old for the picture."""
 
@@ -22,17 +25,29 @@ class Heading(NamedTuple):
     verdict: Verdict = Verdict.NORMAL
 
 
-def heading(title: str, *, meaningless: bool, unsure: bool) -> Heading:
+def heading(title: str, *, meaningless: bool, unsure: bool, nothing_fits: bool = False) -> Heading:
     if meaningless:
         return Heading("Meaningless: Dummy in place", Verdict.INVALID)
+    if nothing_fits:
+        return Heading("Nothing fits", Verdict.NO_MATCH)
     return Heading("Not sure", Verdict.UNSURE) if unsure else Heading(title)
+
+
+def short_label(label: str) -> str:
+    """ImageNet lists synonyms after a comma. Any other label is the user's own, and stays whole."""
+    return label.split(", ")[0] if label.casefold() in _imagenet() else label
+
+
+@cache
+def _imagenet() -> frozenset[str]:
+    return frozenset(name.casefold() for name in class_names("imagenet", 1000))
 
 
 def crop_caption(heat: Array | None, label: str) -> str:
     """`label` is the class that the heat map is for."""
     if heat is None:
         return "What the network sees"
-    return f"Why {label}" if heat.any() else f"Nothing here speaks for {label}"
+    return f"{'Why' if heat.any() else 'Nothing here speaks for'} {short_label(label)}"
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,8 @@ class TopFive:
     smoothed: bool = False
     heat_class: int | None = None
     hovered_row: int | None = None
+    network: str = ""
+    """Above the heading, in an overlay that has room for it."""
 
 
 @dataclass(frozen=True)

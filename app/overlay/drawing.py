@@ -1,31 +1,49 @@
 """The overlay's layout and drawing: the top five, the strip of node times, and the crop."""
 
+import textwrap
 from bisect import bisect_right
 from itertools import accumulate
 
 from app.overlay import colours
 from app.overlay.canvas import Canvas, Colour, Font, Rect, rgba
-from app.overlay.content import Strip, TopFive, Verdict
+from app.overlay.content import Strip, TopFive, Verdict, short_label
 from app.overlay.figures import milliseconds, percent
 from engine.profile import RunProfile
 
 WHITE, GREY = rgba("#ffffff"), rgba("#b4bccb")
 _PANEL, _EDGE, _TRACK = (13, 15, 21, 220), (255, 255, 255, 28), (255, 255, 255, 36)
 _GREEN, _HOT, _DULL = rgba("#5fd68a"), rgba("#f48220"), rgba("#8791a3")
-_HEADINGS = {Verdict.NORMAL: GREY, Verdict.UNSURE: rgba(colours.WARNING), Verdict.INVALID: rgba("#ff7b7b")}
+_HEADINGS = {
+    Verdict.NORMAL: GREY,
+    Verdict.NO_MATCH: rgba(colours.WARNING),
+    Verdict.UNSURE: rgba(colours.WARNING),
+    Verdict.INVALID: rgba("#ff7b7b"),
+}
+_LONGEST_LABEL, _SMALLEST_TYPE = 200, 7
 
 
 class Overlay:
     """All sizes are multiples of `unit`, the height of ordinary text, so one layout serves a laptop and a projector."""
 
-    def __init__(self, width: float, height: float, unit: float, *, presenting: bool = False) -> None:
-        self.unit, self.presenting = unit, presenting
-        margin = 0.9 * unit
-        left, top, row_width = margin + 0.9 * unit, margin + 2.1 * unit, (18 if presenting else 16.5) * unit
+    def __init__(
+        self,
+        width: float,
+        height: float,
+        unit: float,
+        *,
+        presenting: bool = False,
+        named: bool = False,
+        on_right: bool = False,
+    ) -> None:
+        """With `named`, the top five have a line for the network's name above their heading."""
+        self.unit, self.presenting, self.named = unit, presenting, named
+        margin, above, row_width = 0.9 * unit, 3.5 if named else 2.1, (18 if presenting else 16.5) * unit
+        edge = width - margin - row_width - 1.8 * unit if on_right else margin
+        left, top = edge + 0.9 * unit, margin + above * unit
         heights = [3.0 if presenting else 2.6, *[2.05] * 4]
         tops = list(accumulate(heights, initial=0.0))
         self.rows = [Rect(left, top + y * unit, row_width, h * unit) for y, h in zip(tops, heights, strict=False)]
-        self.top_box = Rect(margin, margin, row_width + 1.8 * unit, (tops[-1] + 2.7) * unit)
+        self.top_box = Rect(edge, margin, row_width + 1.8 * unit, (tops[-1] + above + 0.6) * unit)
         self._strip_unit = small = 0.62 * unit if presenting else unit
         self.strip_box = Rect(margin, height - margin - 3.9 * small, width - 2 * margin, 3.9 * small)
         self._bar = self.strip_box.inset(0.8 * small, 2.15 * small, 0.8 * small, 0.7 * small)
@@ -44,6 +62,9 @@ class Overlay:
         box = self.top_box._replace(height=rows[-1].bottom + 0.6 * unit - self.top_box.top)
         draw_panel(canvas, box, unit)
         line = Rect(rows[0].left, box.top + 0.5 * unit, rows[0].width, 1.5 * unit)
+        if self.named:
+            _write_whole(canvas, line, top.network, WHITE, Font(0.95 * unit, bold=True))
+            line = line._replace(top=line.top + 1.4 * unit)
         if top.badge and verdict is not Verdict.INVALID:
             taken = canvas.text(line, top.badge, _GREEN if top.live else GREY, Font(0.8 * unit, bold=True), "right")
             line = line.inset(right=taken + unit)
@@ -92,10 +113,13 @@ class Overlay:
         line, size = row.inset(bottom=0.45 * unit), first_size if place == 0 else 1
         score = percent(prediction.score, 0 if top.smoothed else 1)  # On live video, a tenth would only flicker.
         taken = canvas.text(line, score, WHITE if leads else GREY, Font(min(size, 1.25) * unit), "right")
-        label, line = prediction.label.split(", ")[0], line.inset(right=taken + 0.6 * unit)
-        if (needed := canvas.text_width(label[:99], Font(size * unit, leads))) > line.width:
-            size = max(size * line.width / needed - 0.05, 0.9)
-        canvas.text(line, label, GREY if verdict is Verdict.INVALID else WHITE, Font(size * unit, leads))
+        label, line = short_label(prediction.label), line.inset(right=taken + 0.6 * unit)
+        tone, font = GREY if verdict in (Verdict.INVALID, Verdict.NO_MATCH) else WHITE, Font(size * unit, leads)
+        if place == 0:
+            _write_whole(canvas, line, label, tone, font)
+        else:
+            too_long = canvas.text_width(label[:99], font) > line.width
+            canvas.text(line, label, tone, Font(0.9 * unit) if too_long else font)
         bar = Rect(row.left, row.bottom - 0.5 * unit, row.width, 0.3 * unit)
         canvas.fill(bar, _TRACK, 0.15 * unit)
         if prediction.score > 0:
@@ -108,6 +132,31 @@ class Overlay:
         times = profile.ms.clip(0)
         scale = self._bar.width / max(profile.total_ms, float(times.sum()))
         return [self._bar.left, *(self._bar.left + times.cumsum() * scale).tolist()]
+
+
+def _write_whole(canvas: Canvas, box: Rect, text: str, colour: Colour, font: Font) -> None:
+    """In the largest type, up to `font`, in which it fits: on several lines if need be."""
+    text = text[:_LONGEST_LABEL]
+    while True:
+        count = max(int(box.height / (1.05 * font.pixels)), 1)
+        lines = _wrapped(canvas, text, font, box.width)
+        if len(lines) <= count or font.pixels <= _SMALLEST_TYPE:
+            break
+        font = font._replace(pixels=max(font.pixels * 0.92, _SMALLEST_TYPE))
+    lines[count - 1 :] = [" ".join(lines[count - 1 :])] if lines[count - 1 :] else []
+    for place, line in enumerate(lines):
+        height = box.height / len(lines)
+        canvas.text(Rect(box.left, box.top + place * height, box.width, height), line, colour, font)
+
+
+def _wrapped(canvas: Canvas, text: str, font: Font, width: float) -> list[str]:
+    if (needed := canvas.text_width(text, font)) <= width:
+        return [text]
+    for letters in range(int(len(text) * width / needed) + 2, 1, -1):
+        lines = textwrap.wrap(text, letters)
+        if all(canvas.text_width(line, font) <= width for line in lines):
+            return lines
+    return [text]
 
 
 def draw_panel(canvas: Canvas, box: Rect, unit: float, edge: Colour = _EDGE) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from engine.errors import InputError
 from engine.pictures import SUFFIXES
 
 ASSETS = Path(__file__).parents[2] / "assets"
@@ -41,6 +42,16 @@ def walk_pictures(paths: Iterable[str | Path]) -> Iterator[Path]:
             pictures = [name for name in names if name.lower().endswith(PICTURE_SUFFIXES)]
             yield from (folder / name for name in pictures if not _is_folder(entries[name]))
             pending += [(folder / name, above | {real}) for name in reversed(folders)]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """Without hidden ones, and without the one that macOS adds to an archive."""
+    try:
+        with os.scandir(folder) as found:
+            names = [entry.name for entry in found if _is_folder(entry) and entry.name != "__MACOSX"]
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error.strerror}") from None
+    return [folder / name for name in _listed(names)]
 
 
 def why_empty(folder: str) -> str:

@@ -14,7 +14,7 @@ def run(window: Window, caught: list[int]) -> None:
 
     def obey() -> None:
         if caught:
-            window.close()
+            window.close_now()
 
     # Python handles a signal only while it runs. This wakes it, with no timer to burn the CPU on a still picture.
     reader, writer = socket.socketpair()

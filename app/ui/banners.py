@@ -1,6 +1,6 @@
 """Messages above the picture. None of them blocks the window."""
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QFrame, QPushButton
 
 from app.model.setup import Setup
@@ -10,6 +10,7 @@ from app.ui.parts import Text, row, sentence
 from app.ui.state import State
 
 _LONGEST = 900
+_BRIEF_MS = 6000
 
 
 class _Banner(QFrame):
@@ -36,15 +37,21 @@ class ErrorBanner(_Banner):
         self._source: object = None
         self.retry.clicked.connect(self._retry)
         self.dismiss.clicked.connect(self.hide)
+        self._timer = QTimer(self, interval=_BRIEF_MS, singleShot=True)
+        self._timer.timeout.connect(self.hide)
         state.changed.connect(self._follow)
 
-    def tell(self, failure: Failure) -> None:
+    def tell(self, failure: Failure, *, briefly: bool = False) -> None:
         now, message = self._state.snapshot, sentence(str(failure.error))
         self._setup = failure.setup or (None if now.network or now.loading else now.wanted)
         self.text.say(message if len(message) <= _LONGEST else message[:_LONGEST] + "…")
         self._source = _identity(now)
         self.retry.setVisible(self._setup is not None)
         self.show()
+        if briefly:
+            self._timer.start()
+        else:
+            self._timer.stop()
 
     def _retry(self) -> None:
         if self._setup is not None:

@@ -16,7 +16,7 @@ from app.ui.parts import describe, tip
 from app.ui.state import State
 from engine.backends.base import Device
 from engine.errors import TargetError
-from engine.networks import BUILT_IN
+from engine.networks.catalogue import DOWNLOADS
 from engine.targets import LISTED, TARGETS
 from engine.text import counted, printable
 
@@ -90,8 +90,8 @@ class SetupChoosers(QObject):
     def show(self, setup: Setup) -> None:
         self.setup = setup
         own = dict.fromkeys([*self._state.settings.networks, setup.network])
-        networks = [_built_in(name, name in self._state.snapshot.missing) for name in BUILT_IN]
-        networks += [(title_of(name), name, name) for name in own if name not in BUILT_IN]
+        networks = [built_in_entry(name, name in self._state.snapshot.missing) for name in DOWNLOADS]
+        networks += [(title_of(name), name, name) for name in own if name not in DOWNLOADS]
         self.network.offer(networks, setup.network)
         self.target.offer(*self._targets(setup))
         counts = sorted({*range(1, (os.cpu_count() or 1) + 1), setup.threads or 1})
@@ -137,8 +137,8 @@ class SetupChoosers(QObject):
             )
 
 
-def _built_in(name: str, missing: bool) -> Entry:
-    entry = BUILT_IN[name]
+def built_in_entry(name: str, missing: bool) -> Entry:
+    entry = DOWNLOADS[name]
     text = f"{name}  ↓ {entry.megabytes} MB" if missing else name
     return text, name, f"{entry.repository}\n{entry.gmac} GMAC"
 

@@ -9,8 +9,9 @@ from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QMessageBox
 
 from app.model.snapshot import Change
-from app.ui import exporting, networks, opening
+from app.ui import exporting, lessons, networks, opening
 from app.ui.camera_menu import CameraMenu
+from app.ui.capture import Capture
 from app.ui.icons import icon
 from app.ui.parts import menu_text, present
 from app.ui.state import State
@@ -18,7 +19,7 @@ from app.ui.theme import THEMES
 from app.ui.view import PictureView
 from app.ui.workspace import PANELS, Workspace
 from engine.networks import BUILT_IN
-from engine.networks.catalogue import megabytes
+from engine.networks.catalogue import DOWNLOADS, megabytes
 from engine.targets import TARGETS
 
 Key = QKeySequence.StandardKey
@@ -30,11 +31,15 @@ Drag with the right button, or with Shift: pan
 Click the strip, the table or the graph: select a node
 Right-click a node or a stage: replace it with a Dummy
 Left and Right: the previous or next picture or frame
-Space: freeze. N: next network. F11: presenter view"""
+Space: freeze. N: next network. W: the whole frame, or its centre
+S: take a snapshot. R: start or stop recording
+B: a second set-up beside the first, as chosen in the Compare panel
+F11: presenter view. There, M shows feature maps, and Up and Down choose their depth"""
 
 
 class Commands(QObject):
     theme_chosen = Signal(str)
+    beside_toggled = Signal()
 
     def __init__(self, state: State, window: QMainWindow, view: PictureView, workspace: Workspace) -> None:
         super().__init__(window)
@@ -46,9 +51,11 @@ class Commands(QObject):
             workspace,
         )
         self._paused: bool | None = None
+        self.capture = Capture(state, view)
         self._file_menu(window.menuBar().addMenu("&File"))
         self._source_menu(window.menuBar().addMenu("&Source"))
         self._network_menu(window.menuBar().addMenu("&Network"))
+        self._classes_menu(window.menuBar().addMenu("&Classes"))
         self.view_menu = window.menuBar().addMenu("&View")
         self._view_menu(self.view_menu)
         menu = window.menuBar().addMenu("&Help")
@@ -65,10 +72,20 @@ class Commands(QObject):
         self.presenter.setChecked(presenting)
         for action, keys in ((self.back, ["Left", "PgUp"]), (self.forward, ["Right", "PgDown"])):
             action.setShortcuts([QKeySequence(key) for key in keys[: 2 if presenting else 1]])
+        if not presenting:
+            self._show_maps(False)
+
+    def set_teaching_seen(self, seen: bool) -> None:
+        """The undo key belongs to what is on screen."""
+        keys = QKeySequence.keyBindings(Key.Undo)
+        self.undo.setShortcuts([] if seen else keys)
+        self.undo_teaching.setShortcuts(keys if seen else [])
 
     def paint_icons(self) -> None:
         for action, name in ((self.open, "open"), (self.back, "back"), (self.forward, "forward")):
             action.setIcon(icon(name))
+        self.type_classes.setIcon(icon("type"))
+        self.teach.setIcon(icon("teach"))
         self.presenter.setIcon(icon("present"))
         self.camera.setIcon(icon("camera", "white"))
         self.freeze.setIcon(icon("play" if self._paused else "pause"))
@@ -100,6 +117,12 @@ class Commands(QObject):
         self.samples = add(menu, "Sample p&hotos", partial(state.model.open, ()))
         self.paste = add(menu, "&Paste", self._paste, Key.Paste)
         menu.addSeparator()
+        self.snapshot = add(menu, "Take a s&napshot", self.capture.snapshot, "S")
+        self.record = add(menu, "Record a &video", self.capture.toggle_recording, "R", checked=False)
+        for action in (self.snapshot, self.record):
+            action.setAutoRepeat(False)
+        self.capture.recording_changed.connect(self.record.setChecked)
+        menu.addSeparator()
         self.export_picture = add(menu, "Export p&icture…", partial(exporting.export_picture, state, window), "Ctrl+S")
         self.export_predictions = add(
             menu, "&Export predictions…", partial(exporting.export_predictions, state, window)
@@ -118,6 +141,7 @@ class Commands(QObject):
         self.mirror = add(
             menu, "&Mirror the view", lambda: view.set_mirrored(not view.mirrored), "Ctrl+M", checked=False
         )
+        self.whole = add(menu, "Classify the &whole frame", self._toggle_whole, "W", checked=False)
         menu.addSeparator()
         self.freeze = add(menu, "&Freeze", self._model.pause, "Space", checked=False)
         self.back = add(menu, "&Previous picture or frame", partial(self._model.step, -1), "Left")
@@ -151,9 +175,26 @@ class Commands(QObject):
         menu.addSeparator()
         self.tune = add(menu, "&Tune kernels for this device", state.model.tune)
 
+    def _classes_menu(self, menu: QMenu) -> None:
+        add, state, show = self._add, self._state, self._workspace.show_panel
+        self.type_classes = add(menu, "T&ype classes", partial(show, "Classes"), "Ctrl+L")
+        self.find_class = add(menu, "&Heat map for any class…", partial(show, "Classes"), "H")
+        menu.addSeparator()
+        self.teach = add(menu, "&Teach", partial(show, "Teach"), "Ctrl+T")
+        add(menu, "&Open taught classes…", self._open_lesson)
+        self.undo_teaching = add(menu, "&Undo teaching", state.model.teaching.undo)
+
     def _view_menu(self, menu: QMenu) -> None:
         add, settings = self._add, self._state.settings
         self.presenter = add(menu, "&Presenter view", self._workspace.toggle_presenter, "F11", checked=False)
+        self.maps = add(menu, "Feat&ure maps", self._toggle_maps, "M", checked=False)
+        self.depths = [
+            add(menu, text, partial(self._view.maps.step, by), key)
+            for text, by, key in (("Ear&lier maps", -1, "Up"), ("De&eper maps", 1, "Down"))
+        ]
+        self._show_maps(False)
+        self.beside = add(menu, "Two set-ups side &by side", self.beside_toggled.emit, "B", checked=False)
+        menu.addSeparator()
         add(menu, "Zoom &in", partial(self._view.zoom_by, 1.4), "Ctrl++", "Ctrl+=")
         add(menu, "Zoom &out", partial(self._view.zoom_by, 1 / 1.4), "Ctrl+-")
         self.fit = add(menu, "&Fit", self._view.fit, "Ctrl+0")
@@ -205,10 +246,12 @@ class Commands(QObject):
         if paused != self._paused:
             self._paused = paused
             self.paint_icons()
+        self.whole.setChecked(wanted.whole)
+        self.beside.setChecked(now.beside is not None)
         self.dummy.setEnabled(bool(now.replaceable()))
         self.undo.setEnabled(bool(wanted.dummies))
         self.own_labels.setEnabled("labels" in wanted.preparation)
-        self.preprocessing.setEnabled(own := wanted.network not in BUILT_IN)
+        self.preprocessing.setEnabled(own := wanted.network not in DOWNLOADS and not wanted.teaching)
         self.activation.setEnabled(own)
         self.input_size.setEnabled(own and "input_size" in wanted.preparation)
         self.tune.setEnabled(TARGETS[wanted.target].tunable)
@@ -229,6 +272,24 @@ class Commands(QObject):
     def _forget(self) -> None:
         self._state.settings.recent = []
         self._state.settings.save()
+
+    def _toggle_whole(self) -> None:
+        self._model.change(whole=not self._model.snapshot().wanted.whole)
+
+    def _toggle_maps(self) -> None:
+        self._show_maps(self._workspace.presenting and not self._view.maps.shown)
+        if not self._workspace.presenting:
+            self._workspace.show_panel("Tensors")
+
+    def _show_maps(self, shown: bool) -> None:
+        self._view.maps.set_shown(shown)
+        self.maps.setChecked(shown)
+        for action in self.depths:  # Otherwise their keys belong to the panels.
+            action.setEnabled(shown)
+
+    def _open_lesson(self) -> None:
+        self._workspace.show_panel("Teach")
+        lessons.open_lesson(self._state, self._window)
 
     def _paste(self) -> None:
         if (data := QApplication.clipboard().mimeData()) is not None:

@@ -31,10 +31,13 @@ def export_picture(state: State, parent: QWidget) -> None:
     index = None if answer.heat is None else result.request.heat
     heat_class = None if index is None else Prediction(index, info.labels[index], float(answer.probabilities[index]))
 
+    title = result.network.setup.title if result.network.setup.head else info.name
+
     def write(task: Task, path: str, inputs: list[str]) -> None:
         write_picture(
-            path, result.frame.pixels, answer.top, title=info.name, crop=crop, profile=profile, heat=answer.heat,
-            heat_class=heat_class, meaningless=info.meaningless, inputs=inputs,
+            path, result.frame.pixels, result.top, title=title, crop=crop, profile=profile, heat=answer.heat,
+            heat_class=heat_class, meaningless=info.meaningless, unsure=result.unsure,
+            nothing_fits=result.nothing_fits, inputs=inputs,
         )  # fmt: skip
 
     stem = "frame" if result.smoothed or "/" in result.frame.name else Path(result.frame.name).stem
@@ -51,10 +54,12 @@ def export_predictions(state: State, parent: QWidget) -> None:
             if isinstance(top, EngineError):
                 yield exports.error_record(path, top)
             else:
-                yield exports.prediction_record(path, info.name, info.device, top, info.meaningless, info.activation)
+                yield exports.prediction_record(
+                    path, info.name, info.device, top.predictions, info.meaningless, info.activation, top.fit
+                )
 
     def write(task: Task, path: str, inputs: list[str]) -> None:
-        exports.write_predictions(path, records(task), inputs)
+        exports.write_predictions(path, records(task), inputs, typed=loaded.info.typed is not None)
 
     _ask(state, parent, "Export predictions", "predictions", _TABLES, write)
 

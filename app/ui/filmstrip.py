@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QToolTip
 
 from app.model.snapshot import Change
 from app.overlay import colours
+from app.overlay.content import short_label
 from app.ui.parts import CENTRE, fitted, image_of, rounded, sized, tip, write
 from app.ui.state import State
 from app.ui.theme import Role, colour
@@ -40,7 +41,7 @@ class Filmstrip(Tiles):
         else:
             rounded(painter, frame, colour(Role.AlternateBase), 4)
             write(painter, frame, "Unreadable" if thumbnail else "", colours.WARNING, CENTRE)
-        label = thumbnail.label.split(", ")[0] if thumbnail else ""
+        label = short_label(thumbnail.label) if thumbnail else ""
         line = QRectF(box.left(), frame.bottom() + 2, box.width(), 16)
         write(
             painter, line, label or self.paths[place].name, colour(Role.Text if label else Role.PlaceholderText), CENTRE

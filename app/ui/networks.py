@@ -1,5 +1,6 @@
 """The user's own network: opening it, its labels, and the questions that its files leave open."""
 
+from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import Qt
@@ -66,13 +67,14 @@ def open_repository(state: State, parent: QWidget) -> None:
 
 def open_labels(state: State, parent: QWidget) -> None:
     def chosen(names: list[str]) -> None:
-        state.model.use_answer(state.snapshot.wanted.prepared(labels=names[0]))
+        setup = replace(state.snapshot.wanted.without("classes"), head=None, teaching=False)
+        state.model.use_answer(setup.prepared(labels=names[0]))
 
     present(choose_files(parent, "Open labels", QFileDialog.FileMode.ExistingFile, _LABEL_FILES, chosen))
 
 
 def forget_labels(state: State) -> None:
-    state.model.use_answer(state.snapshot.wanted.without("labels"))
+    state.model.use_answer(replace(state.snapshot.wanted, head=None).without("labels"))
 
 
 def download_all(state: State) -> None:

@@ -17,9 +17,13 @@ from engine.errors import InputError
 from engine.tensor import Array
 
 
+def picture_filters(title: str = "Pictures", *more: str) -> list[str]:
+    patterns = " ".join(f"*{suffix} *{suffix.upper()}" for suffix in (*PICTURE_SUFFIXES, *more))
+    return [f"{title} ({patterns})", "All files (*)"]
+
+
 def open_files(state: State, parent: QWidget) -> None:
-    patterns = " ".join(f"*{suffix} *{suffix.upper()}" for suffix in (*PICTURE_SUFFIXES, *VIDEO_SUFFIXES))
-    filters = [f"Pictures and videos ({patterns})", "All files (*)"]
+    filters = picture_filters("Pictures and videos", *VIDEO_SUFFIXES)
     dialog = choose_files(parent, "Open", QFileDialog.FileMode.ExistingFiles, filters, state.model.open)
     dialog.setOption(QFileDialog.Option.HideNameFilterDetails)
     present(dialog)

@@ -4,45 +4,62 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QPainter
 
 from app.model.meter import Meter
+from app.model.setup import Setup
 from app.model.snapshot import Classification, Snapshot
 from app.overlay import colours
 from app.overlay.canvas import rgba
 from app.overlay.content import Heading, Strip, TopFive, Verdict, heading
 from app.overlay.drawing import GREY, Overlay, draw_panel
+from app.overlay.figures import milliseconds
 from app.ui.canvas import QtCanvas, rect_of
 from app.ui.parts import CENTRE, lines, sentence, sized
 from engine.profile import RunProfile
+from engine.targets import TARGETS
+from engine.text import counted
 
 _LATE = 2.0
 """Seconds by which a prediction may trail the picture and still count as live."""
 
 
-def overlay_for(width: int, height: int, presenting: bool) -> Overlay:
+def overlay_for(width: int, height: int, presenting: bool, paired: bool = False, on_right: bool = False) -> Overlay:
+    """With `paired`, two top fives stand side by side."""
     unit = min(width / 50, height / 28) if presenting else min(max(min(width / 62, height / 44), 12), 18)
-    return Overlay(width, height, unit, presenting=presenting)
+    unit = min(unit, width / 40) if paired else unit
+    return Overlay(width, height, unit, presenting=presenting, named=presenting or paired, on_right=on_right)
 
 
-def heading_of(now: Snapshot, result: Classification, presenting: bool) -> Heading:
+def heading_of(now: Snapshot, result: Classification, presenting: bool, title: str | None = None) -> Heading:
+    """`title` is what it says when there is nothing to warn of."""
     meaningless = result.network.info.meaningless
     if not meaningless:
         if now.frame and result.smoothed and (late := now.frame.captured - result.frame.captured) > _LATE:
             return Heading(f"{late:.0f} s behind", Verdict.INVALID)
-        if presenting and now.loading:  # The status bar is hidden.
+        # The status bar is hidden.
+        if presenting and now.loading and now.wanted.network != result.network.setup.network:
             return Heading(f"Next: {now.wanted.title}…")
-    title = "In the region" if result.request.region else result.network.setup.title
-    return heading(title, meaningless=meaningless, unsure=result.unsure)
+    title = "In the region" if result.request.region and not now.beside else title or result.network.setup.title
+    return heading(title, meaningless=meaningless, unsure=result.unsure, nothing_fits=result.nothing_fits)
 
 
-def top_five_of(now: Snapshot, result: Classification, presenting: bool, hovered_row: int | None) -> TopFive:
+def top_five_of(now: Snapshot, result: Classification, overlay: Overlay, hovered_row: int | None) -> TopFive:
     source, badge = now.source, ""
     live = source is not None and source.live and not source.paused
     if live:
         badge = "● LIVE"
     elif source is not None and source.paused:
         badge = "FROZEN" if source.live else "PAUSED"
-    above = heading_of(now, result, presenting)
+    setup, is_second = result.network.setup, result is not now.result
+    if now.beside is not None:
+        total_ms = now.beside.total_ms if is_second else now.profile and now.profile.total_ms
+        badge, live = milliseconds(total_ms) if total_ms else "", False
+    above = heading_of(now, result, overlay.presenting and not is_second, _where(setup) if overlay.named else None)
     heat_class = None if result.answer.heat is None else result.request.heat
-    return TopFive(result.top, above, badge, live, result.smoothed, heat_class, hovered_row)
+    return TopFive(result.top, above, badge, live, result.smoothed, heat_class, hovered_row, setup.title)
+
+
+def _where(setup: Setup) -> str:
+    threads = counted(setup.threads, "thread") if setup.threads else ""
+    return " · ".join(filter(None, (TARGETS[setup.target].title, threads, "fast math" if setup.fast_math else "")))
 
 
 def strip_of(now: Snapshot, profile: RunProfile, rates: str) -> Strip:

@@ -82,7 +82,7 @@ class Recorder(QObject):
             self._fault = self._fault or self._trouble(now)
         # With a fault in place of a first prediction, the time counts from the fault, so that a script never hangs.
         if self._quit_after is not None and now - (first or self._healthy_at) > self._quit_after:
-            self._window.close()
+            self._window.close_now()
 
     def _trouble(self, now: float) -> str | None:
         current = self._state.model.snapshot()

@@ -22,20 +22,21 @@ class State(QObject):
         super().__init__()
         self.model, self.settings, self.meter = model, model.settings, Meter()
         self.snapshot = model.snapshot()
-        self._woken.connect(self._update, Qt.ConnectionType.QueuedConnection)
+        self._woken.connect(self.update, Qt.ConnectionType.QueuedConnection)
         model.listen(self._woken.emit)
         model.look_for_downloads()
 
     def select(self, selection: Selection | None) -> None:
         """Every view has followed by the time that it returns."""
         self.model.select(selection)
-        self._update()
+        self.update()
 
     def inputs(self) -> list[str]:
         """Every file that is in use or that the command line named, which no export may replace."""
         return [*self.snapshot.inputs, *self.model.start.inputs]
 
-    def _update(self) -> None:
+    def update(self) -> None:
+        """Takes a new snapshot now, and has every view follow it."""
         if self.model.closed:
             return
         self.snapshot, (change, failures, callbacks) = self.model.update()

@@ -72,7 +72,7 @@ QComboBox QAbstractItemView {{ border: 1px solid {line}; background: {base}; out
 QComboBox QAbstractItemView::item {{ padding: 4px 6px; }}
 QAbstractScrollArea {{ border: 0; }}
 QTabBar {{ qproperty-drawBase: 0; }}
-QTabBar::tab {{ padding: 7px 9px; border: 0; border-bottom: 2px solid transparent; color: {muted}; }}
+QTabBar::tab {{ padding: 7px 5px; border: 0; border-bottom: 2px solid transparent; color: {muted}; }}
 QTabBar::tab:hover {{ color: {text}; }}
 QTabBar::tab:selected {{ color: {text}; border-bottom-color: {accent}; }}
 QHeaderView::section {{
@@ -128,6 +128,11 @@ def apply_theme(window: QWidget, name: str) -> None:
 def colour(role: QPalette.ColorRole) -> QColor:
     """For what is painted by hand."""
     return QApplication.palette().color(role)
+
+
+def warning_colour() -> str:
+    """For text."""
+    return "#f5b544" if colour(Role.Window).lightness() < 128 else "#8a5a00"
 
 
 def faded(base: QColor | str, alpha: int) -> QColor:

@@ -35,6 +35,8 @@ class Toolbar(QToolBar):
         gap = QWidget()
         gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         self.addWidget(gap)
+        for action in (commands.type_classes, commands.teach):
+            self.addWidget(button_for(action, with_text=True))
         for action in (commands.freeze, commands.presenter):
             self.addWidget(button_for(action))
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)

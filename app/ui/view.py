@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from time import perf_counter
 
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt
+from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import (
     QColor,
     QHelpEvent,
     QImage,
     QMouseEvent,
+    QPaintDevice,
     QPainter,
     QPaintEvent,
     QPen,
@@ -23,11 +24,14 @@ from app.model.messages import Answer
 from app.model.snapshot import Change, Classification, Selection, Snapshot
 from app.overlay import colours
 from app.overlay.content import crop_caption
+from app.overlay.drawing import Overlay
 from app.overlay.figures import milliseconds, percent
 from app.sources.base import Frame
 from app.ui.canvas import QtCanvas, rect_of
+from app.ui.feature_maps import FeatureMaps
 from app.ui.overlay import overlay_for, paint_notice, rates_text, strip_of, top_five_of
 from app.ui.parts import fitted, image_of, tip
+from app.ui.signs import Signs
 from app.ui.state import State
 from app.ui.theme import Role, colour
 
@@ -36,10 +40,17 @@ _SMALLEST_DRAG = 8
 
 
 class PictureView(QWidget):
+    filmed = Signal()
+    """After `film` has been painted."""
+
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
         self.overlay = overlay_for(self.width(), self.height(), False)
+        self._second_overlay: Overlay | None = None
+        self.signs, self.maps = Signs(self), FeatureMaps(state, self)
+        self.film: QImage | None = None
+        """While it is filmed, the view is painted here and copied to the screen, so that it is drawn only once."""
         self._hovered: int | None = None
         """The row of the top five under the pointer."""
         self._rates = ""
@@ -64,8 +75,20 @@ class PictureView(QWidget):
         state.selected.connect(self._update_panels)
 
     def set_presenting(self, presenting: bool) -> None:
-        self.overlay = overlay_for(self.width(), self.height(), presenting)
+        size, paired = (self.width(), self.height()), self._state.snapshot.beside is not None
+        self.overlay = overlay_for(*size, presenting, paired)
+        self._second_overlay = overlay_for(*size, presenting, paired, on_right=True) if paired else None
         self.update()
+
+    def set_filming(self, filming: bool) -> None:
+        self.film = self.picture() if filming else None
+
+    def picture(self) -> QImage:
+        """What is on screen, without its signs."""
+        image = QImage(self.size() * self.devicePixelRatioF(), QImage.Format.Format_RGB32)
+        image.setDevicePixelRatio(self.devicePixelRatioF())
+        self._paint(image, QRegion(self.rect()))
+        return image
 
     def set_mirrored(self, mirrored: bool) -> None:
         self.mirrored = mirrored
@@ -100,22 +123,19 @@ class PictureView(QWidget):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         start, now = perf_counter(), self._state.snapshot
-        result, frame = now.result, now.frame
+        self._paint(self if self.film is None else self.film, event.region())
         with QPainter(self) as painter:
-            bare = event.region()
-            if frame is not None:
-                bare = bare.subtracted(QRegion(self._box(frame).toRect().adjusted(2, 2, -2, -2)))
-            _fill(painter, bare, QColor("black") if self.overlay.presenting else colour(Role.Shadow))
-            if frame is not None:
-                self._paint_picture(painter, frame, result)
-                if now.problem:
-                    painter.fillRect(self._box(frame), QColor(0, 0, 0, 150))
-            self._paint_overlay(painter, now, event.region())
-        if frame is not None and self.isVisible():
-            self._state.meter.painted(frame, result, (perf_counter() - start) * 1e3)
+            if self.film is not None:
+                painter.drawImage(0, 0, self.film)
+            self.signs.paint(painter, QRectF(self.rect()), self.overlay)
+        if now.frame is not None and self.isVisible():
+            self._state.meter.painted(now.frame, now.result, (perf_counter() - start) * 1e3)
+        if self.film is not None:
+            self.filmed.emit()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        self.overlay = overlay_for(self.width(), self.height(), self.overlay.presenting)
+        self.set_presenting(self.overlay.presenting)
+        self.set_filming(self.film is not None)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         self.zoom_by(1.0018 ** event.angleDelta().y(), event.position())
@@ -225,13 +245,18 @@ class PictureView(QWidget):
         if Change.FRAME in change and frame and source and not (source.moves and frame.size == self._size):
             self._size = frame.size
             self.fit()
+        if (now.beside is None) != (self._second_overlay is None):
+            self.set_presenting(self.overlay.presenting)
         # Most answers change only the two panels, and scaling the whole picture again would double the cost.
-        marks = result and (result.answer.crop, result.answer if result.answer.heat is not None else None)
+        marks = result and (
+            result.answer.crop,
+            result.answer if result.answer.heat is not None or result.answer.maps else None,
+        )
         whole = Change.FRAME | Change.SOURCE | Change.NETWORK | Change.REQUEST
         if change & (whole if result else whole | Change.TASKS) or marks != self._marks:
             self.update()
         elif Change.RESULT in change:
-            self.update(QRectF(*self.overlay.top_box).toAlignedRect())
+            self._update_top()
         self._marks = marks
 
     def _measure(self) -> None:
@@ -243,8 +268,25 @@ class PictureView(QWidget):
         self._update_panels()
 
     def _update_panels(self) -> None:
-        for box in (self.overlay.top_box, self.overlay.strip_box):
-            self.update(QRectF(*box).toAlignedRect())
+        self._update_top()
+        self.update(QRectF(*self.overlay.strip_box).toAlignedRect())
+
+    def _update_top(self) -> None:
+        for overlay in filter(None, (self.overlay, self._second_overlay)):
+            self.update(QRectF(*overlay.top_box).toAlignedRect())
+
+    def _paint(self, device: QPaintDevice, dirty: QRegion) -> None:
+        now = self._state.snapshot
+        with QPainter(device) as painter:
+            painter.setClipRegion(bare := dirty)
+            if now.frame is not None:
+                bare = bare.subtracted(QRegion(self._box(now.frame).toRect().adjusted(2, 2, -2, -2)))
+            _fill(painter, bare, QColor("black") if self.overlay.presenting else colour(Role.Shadow))
+            if now.frame is not None:
+                self._paint_picture(painter, now.frame, now.result)
+                if now.problem:
+                    painter.fillRect(self._box(now.frame), QColor(0, 0, 0, 150))
+            self._paint_overlay(painter, now, dirty)
 
     def _paint_picture(self, painter: QPainter, frame: Frame, result: Classification | None) -> None:
         placement, whole = self.placement(frame), QRectF(0, 0, *frame.size)
@@ -282,11 +324,17 @@ class PictureView(QWidget):
         if now.result is None:
             paint_notice(painter, self.font(), QRectF(self.rect()), overlay.unit, now)
             return
-        overlay.draw_top(canvas, top_five_of(now, now.result, overlay.presenting, self._hovered))
+        overlay.draw_top(canvas, top_five_of(now, now.result, overlay, self._hovered))
+        if self._second_overlay and now.beside and now.beside.result:
+            self._second_overlay.draw_top(canvas, top_five_of(now, now.beside.result, self._second_overlay, None))
         # A new answer repaints only the top five, and the strip takes a call for each step.
         strip_is_dirty = dirty.intersects(QRectF(*overlay.strip_box).toAlignedRect())
         if now.profile is not None and self._state.settings.show_strip and strip_is_dirty:
             overlay.draw_strip(canvas, strip_of(now, now.profile, self._rates))
+        if now.result.answer.maps is not None:
+            self.maps.paint(
+                painter, self.font(), overlay, now.result.answer.maps, self.mirrored, now.beside is not None
+            )
 
 
 def _rectangle(edges: Sequence[float]) -> QRectF:
@@ -295,6 +343,6 @@ def _rectangle(edges: Sequence[float]) -> QRectF:
 
 def _fill(painter: QPainter, region: QRegion, tone: QColor) -> None:
     painter.save()
-    painter.setClipRegion(region)
+    painter.setClipRegion(region, Qt.ClipOperation.IntersectClip)
     painter.fillRect(region.boundingRect(), tone)
     painter.restore()

@@ -6,15 +6,17 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QWidget
 
 from app.model.snapshot import Change, Failure
 from app.sources.files import ASSETS
-from app.ui import networks, opening
+from app.ui import lessons, networks, opening
 from app.ui.banners import DummyBanner, ErrorBanner, NoticeBanner, RetryBanner
 from app.ui.commands import Commands
 from app.ui.filmstrip import Filmstrip
 from app.ui.icons import icon
+from app.ui.panels.classes import ClassesPanel
 from app.ui.panels.comparison import ComparePanel
 from app.ui.panels.frames import FramesPanel
 from app.ui.panels.graph import GraphPanel
 from app.ui.panels.nodes import NodesPanel
+from app.ui.panels.teach import TeachPanel
 from app.ui.panels.tensors import TensorsPanel
 from app.ui.parts import column
 from app.ui.state import State
@@ -46,6 +48,8 @@ class Window(QMainWindow):
         node_actions = [commands.inspect, commands.dummy, commands.undo]
         self.nodes, self.graph = NodesPanel(state, node_actions), GraphPanel(state, node_actions)
         self.tensors, self.frames, self.comparison = TensorsPanel(state), FramesPanel(state), ComparePanel(state)
+        self.classes, self.teach = ClassesPanel(state), TeachPanel(state, commands.undo_teaching)
+        self._may_close = False
         centre = QWidget()
         self.notice = NoticeBanner(state)
         banners = self.error, self.retry, self.notice, self.dummy
@@ -56,13 +60,21 @@ class Window(QMainWindow):
         self.setWindowIcon(QIcon(str(ASSETS / "icon.svg")))
         self.setAcceptDrops(True)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
-        self.workspace.add_panels((self.nodes, self.graph, self.tensors, self.frames, self.comparison))
+        self.workspace.add_panels(
+            (self.nodes, self.graph, self.tensors, self.frames, self.comparison, self.classes, self.teach)
+        )
         self.set_theme(state.settings.theme)
         self._follow(Change.SOURCE)
         self.workspace.restore()
         self.workspace.presenting_changed.connect(self._set_presenting)
         commands.theme_chosen.connect(self.set_theme)
         commands.search.triggered.connect(self.nodes.start_search)
+        for action in (commands.type_classes, commands.find_class):
+            action.triggered.connect(self.classes.start_typing)
+        commands.beside_toggled.connect(self.comparison.toggle_beside)
+        self.teach.seen_changed.connect(commands.set_teaching_seen)
+        if state.snapshot.teaching.unsaved:  # It was left when the window last had to close.
+            self.workspace.show_panel("Teach")
         self.view.setFocus()
         state.changed.connect(self._follow)
         state.failed.connect(self._tell)
@@ -93,10 +105,20 @@ class Window(QMainWindow):
         event.setDropAction(Qt.DropAction.CopyAction)
         event.accept()
 
+    def close_now(self) -> None:
+        """With no question. Unsaved teaching is kept for the next start."""
+        self._may_close = True
+        self.close()
+
     def closeEvent(self, event: QCloseEvent) -> None:
         if self.state.model.closed:
             return
+        if not self._may_close and self.state.model.snapshot().teaching.unsaved:
+            event.ignore()
+            lessons.after_asking(self.state, self, self.close_now)
+            return
         self.closing.emit()
+        self.commands.capture.close()
         self.workspace.store()
         self.state.settings.save()
         self.state.model.close()
@@ -104,6 +126,9 @@ class Window(QMainWindow):
     def _set_presenting(self, presenting: bool) -> None:
         for bar in (self.menuBar(), self.toolbar, self.status):
             bar.setVisible(not presenting)
+        if presenting:
+            self.error.hide()
+            self.notice.hide()
         self.view.set_presenting(presenting)
         self.view.setFocus()
         self._follow(Change.SOURCE)
@@ -127,4 +152,4 @@ class Window(QMainWindow):
         elif isinstance(failure.error, ActivationNeeded) and failure.setup is not None:
             networks.ask_activation(self.state, self, failure.setup, str(failure.error).partition("\n")[0])
         else:
-            self.error.tell(failure)
+            self.error.tell(failure, briefly=self.workspace.presenting)

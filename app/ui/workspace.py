@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
 from app.model.settings import Settings
 from app.ui.panels.base import Panel
 
-PANELS = ("Nodes", "Graph", "Tensors", "Frames", "Compare")
+PANELS = ("Nodes", "Graph", "Tensors", "Frames", "Compare", "Classes", "Teach")
 _LAYOUT_VERSION = 1
 
 
@@ -116,7 +116,7 @@ class Workspace(QObject):
 
 
 def _panel_width(window: int) -> int:
-    return max(window * 3 // 10, 380)
+    return max(window * 3 // 10, 410)
 
 
 def _base64(data: QByteArray) -> str:

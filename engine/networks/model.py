@@ -1,7 +1,7 @@
 """A network's graph, with what must be known to use it as a classifier."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,8 @@ from engine.errors import EngineError
 from engine.graph import Graph, Node
 from engine.labels import Classes
 from engine.networks.features import between, last_attention
-from engine.nodes import Const, Framing
+from engine.networks.head import Head
+from engine.nodes import Const, Dummy, Framing, FullyConnected
 from engine.tensor import Array, Spec
 
 
@@ -45,6 +46,10 @@ class Model:
     """The inputs whose first side may have any length."""
     for_batch: Callable[[Mapping[str, int]], "Model"] | None = None
     """The file's own graph, with no picture or scores added, for those lengths of its open batches."""
+    embedding: str | None = None
+    """The vector from which the last layer makes the logits, where a `Head` may take that layer's place."""
+    least_logit: float | None = None
+    """For typed classes: when no logit reaches it, none of them fits the picture."""
 
     @property
     def labels(self) -> list[str]:
@@ -66,6 +71,21 @@ class Model:
         outside = (source for node in tail for source in node.inputs if source not in names)
         stored = (name for name in (*attention.inputs, *outside) if not isinstance(self.graph[name].op, Const))
         return tuple(dict.fromkeys(stored))
+
+    def fit(self, logits: Array) -> float | None:
+        return None if self.least_logit is None else float(logits.max()) - self.least_logit
+
+    def with_head(self, head: Head) -> "Model":
+        """With that last layer, and its classes."""
+        assert self.embedding is not None
+        nodes = list(self.graph)
+        place = nodes.index(self.graph[self.logits_name])
+        graph, weights = Graph(self.graph.name, nodes[:place]), {"weight": head.weight, "bias": head.bias}
+        graph.add(self.logits_name, FullyConnected(len(head.names)), [self.embedding], weights)
+        for node in nodes[place + 1 :]:
+            op = Dummy(graph[self.logits_name].spec) if isinstance(node.op, Dummy) else node.op
+            graph.add(node.name, op, node.inputs)
+        return replace(self, graph=graph, classes=Classes(list(head.names), [""] * len(head.names)))
 
     def batch_item(self, name: str) -> Spec:
         """An input, for one picture of a fixed batch."""

@@ -14,6 +14,7 @@ from engine.errors import EngineError, GraphError, InputError, TargetError
 from engine.graph import Graph
 from engine.networks.model import Model
 from engine.nodes import Dummy
+from engine.nodes.picture import Uncropped
 from engine.options import Options, Progress, quiet
 from engine.pictures import load_picture
 from engine.profile import RunProfile
@@ -39,6 +40,12 @@ class Result:
     """Whether a Dummy stood in for real work."""
     tensors: dict[str, Array]
     """Those that were asked for in `read`."""
+    fit: float | None = None
+    """For typed classes: how far the best logit is above the least that counts as a match."""
+
+    @property
+    def nothing_fits(self) -> bool:
+        return self.fit is not None and self.fit < 0
 
 
 class Network:
@@ -89,22 +96,25 @@ class Network:
         results = model.declared(found) if model.declared else list(found.values())
         return results[0] if len(results) == 1 else results
 
-    def classify(self, picture: str | Path | Array, read: Iterable[str] = ()) -> Result:
-        """A picture file, or an RGB uint8 array of shape (height, width, 3) and any size."""
+    def classify(self, picture: str | Path | Array, read: Iterable[str] = (), *, whole: bool = False) -> Result:
+        """A picture file, or an RGB uint8 array of shape (height, width, 3) and any size.
+
+        With `whole`, all of it is scaled to the network's input, and not just its centre.
+        """
         framing = self.framing
         if framing is None:
             raise self._refusal()
         frame = load_picture(picture) if isinstance(picture, str | PathLike) else picture
         PICTURE.check(frame, "the picture")
         with self.session.turn():
-            self._frame.array = frame
+            self._frame.array = frame.view(Uncropped) if whole else frame
             try:
                 self.session.run()
             finally:
                 self._frame.array = None
             if self._box[0] != (size := (frame.shape[0], frame.shape[1])):
                 self._box = size, framing.box(*size)
-            return self._result(self._box[1], read)
+            return self._result(Box(0, 0, size[1], size[0]) if whole else self._box[1], read)
 
     def classify_tensor(self, x: Array, read: Iterable[str] = ()) -> Result:
         """Like `classify`, for an input that is preprocessed as `run` takes it."""
@@ -181,7 +191,8 @@ class Network:
         tensors = {name: session.read(name) for name in read}
         if (batch := self.model.batch) > 1:
             tensors = {name: x[:1] if x.shape[:1] == (batch,) else x for name, x in tensors.items()}
-        return Result(top, session.profile, self._top.scores[0], crop, self.meaningless, tensors)
+        fit = None if self.model.least_logit is None else self.model.fit(session.read(self.logits_name))
+        return Result(top, session.profile, self._top.scores[0], crop, self.meaningless, tensors, fit)
 
     def _refusal(self) -> EngineError:
         refusal = self.model.refusal

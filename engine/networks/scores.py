@@ -77,12 +77,16 @@ def append_scores(
     if batch > 1:
         s.add(nodes.Slice(0, 0, 1), graph.unused("scores.first"))
     if activation != "none":
-        s.add(nodes.Softmax() if activation == "softmax" else nodes.Activation("sigmoid"), graph.unused(activation))
+        s.add(activation_op(activation), graph.unused(activation))
     if width == 1:
         yes = s.branch()
         s.add(nodes.Activation("linear", -1, 1), graph.unused("scores.no"))
         s.add(nodes.Concatenate(), graph.unused("scores.both"), yes)
     return s.tail, logits
+
+
+def activation_op(activation: str | None) -> nodes.Op:
+    return {"softmax": nodes.Softmax(), "sigmoid": nodes.Activation("sigmoid")}.get(activation or "", nodes.Identity())
 
 
 def _unclear(graph: Graph, why: str) -> ActivationNeeded:

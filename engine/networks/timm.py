@@ -166,6 +166,7 @@ def timm_model(
         classes=config.named_classes(labels, classes),
         activation=activation,
         framing=framing,
+        embedding=s.graph[logits].inputs[0],
     )
 
 

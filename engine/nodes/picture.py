@@ -1,8 +1,9 @@
 """From a picture of any size to a network's input: the one part of a graph whose shapes change at run time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from engine.nodes import filters
 from engine.nodes.base import Movement, Op, Weights, require
 from engine.nodes.window import image_shape
 from engine.tensor import PICTURE, Array, Box, Shape, Spec
+
+
+class Uncropped(np.ndarray[Any, Any]):
+    """`picture.view(Uncropped)` is scaled to the network's input whole, each side on its own. That costs no compile."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,24 @@ class Framing:
     policy: str = "bicubic"
     squash: bool = False
     round_down: bool = False
+
+    def of(self, picture: Array) -> "Framing":
+        return replace(self, fraction=1.0, squash=True) if isinstance(picture, Uncropped) else self
+
+    def prescaled(self, picture: Array) -> Array:
+        """The picture as it is, or Pillow's scaling of one for which the order of the passes matters.
+
+        Pillow 13 resizes vertically first when a picture loses over twice as many rows as columns. The kernels never
+        do, and that difference in rounding alone can move a probability by 0.02. Camera frames are not so tall.
+        """
+        height, width, _ = picture.shape
+        rows, columns = self.of(picture).scaled(height, width)
+        if height - rows <= max(2 * (width - columns), 0) or self.policy not in ("bilinear", "bicubic"):
+            return picture
+        from PIL import Image
+
+        scaled = Image.fromarray(picture).resize((columns, rows), Image.Resampling[self.policy.upper()])
+        return np.asarray(scaled).view(Uncropped if isinstance(picture, Uncropped) else np.ndarray)
 
     def scaled(self, height: int, width: int) -> tuple[int, int]:
         """The size of the whole picture once it is scaled."""
@@ -103,9 +126,9 @@ class PictureResize(Op):
         return Spec((1, 3, self.framing.height, self.framing.width))
 
     def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
-        down, across = self.framing.tables(*inputs[0].shape[:2])
+        down, across = self.framing.of(inputs[0]).tables(*inputs[0].shape[:2])
         top = down.places.min()
-        x = inputs[0][top : down.places.max() + 1]
+        x = np.asarray(inputs[0])[top : down.places.max() + 1]
         for table, axis in ((across, 1), (down._replace(places=down.places - top), 0)):
             x = np.floor(table.apply(x, axis) + 0.5).clip(0, 255)
         return x.transpose(2, 0, 1)[None]

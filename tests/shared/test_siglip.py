@@ -27,9 +27,6 @@ def test_tokens_and_text_embeddings(shared, phrases):
     np.testing.assert_allclose(encoder.embeddings(phrases, quiet), expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
 
-PASS_ORDER = pytest.mark.xfail(
-    strict=True, reason="Pillow 13 resizes tall photos vertically first, which moves one probability by 0.02"
-)
 ROUNDING = pytest.mark.xfail(strict=True, reason="16-bit arithmetic moves one probability by 0.018")
 
 
@@ -39,7 +36,7 @@ ROUNDING = pytest.mark.xfail(strict=True, reason="16-bit arithmetic moves one pr
         (3, False, {}),
         *(pytest.param(100, False, o, marks=pytest.mark.slow) for o in ({}, {"target": "cl"})),
         pytest.param(100, False, {"fast_math": True}, marks=[pytest.mark.slow, ROUNDING]),
-        pytest.param(100, True, {}, marks=[pytest.mark.slow, PASS_ORDER]),
+        pytest.param(100, True, {}, marks=pytest.mark.slow),
     ],
     ids=str,
 )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFrame, QPushButton, QTreeWidget, QTreeWidgetItem
+from PySide6.QtWidgets import QCheckBox, QFrame, QPushButton, QTreeWidget, QTreeWidgetItem
 
 from app.model import jobs
 from app.model.setup import Setup
@@ -32,6 +32,8 @@ class ComparePanel(Panel):
         other.chosen.connect(self._choose)
         self.button = QPushButton("Compare")
         self.button.clicked.connect(self.compare)
+        self.live = QCheckBox("Run B beside A on the picture (B)")
+        self.live.clicked.connect(self.toggle_beside)
         self.verdict = Text(_INVITATION, muted=True, wrap=True)
         self.cards = _Card("A"), _Card("B")
         self.table = QTreeWidget()
@@ -51,14 +53,22 @@ class ComparePanel(Panel):
         first = row(Text("B"), other.network, 3, other.target, 2)
         second = row(other.threads, 1, button_for(other.fast_math, with_text=True), self.button, 1)
         cards = row(self.cards[0], 1, self.cards[1], 1)
-        self.setLayout(column(column(first, second, cards, self.verdict, margin=8), self.table, 1, spacing=0))
+        self.setLayout(
+            column(column(first, second, self.live, cards, self.verdict, margin=8), self.table, 1, spacing=0)
+        )
         state.changed.connect(self._follow)
 
     def refresh(self) -> None:
         """Until the user chooses, B is A with fast math the other way."""
         wanted = self.state.snapshot.wanted.plain
-        if not self._chosen and (other := replace(wanted, fast_math=not wanted.fast_math)) != self.other.setup:
+        if self._chosen or self.state.snapshot.beside:
+            return
+        if (other := replace(wanted, fast_math=not wanted.fast_math)) != self.other.setup:
             self.other.show(other)
+
+    def toggle_beside(self) -> None:
+        self.refresh()
+        self.state.model.use_beside(None if self.state.model.snapshot().beside else self.other.setup)
 
     def compare(self) -> None:
         self.state.model.pause(True)  # A running stream would share the cores with what is being timed.
@@ -73,11 +83,14 @@ class ComparePanel(Panel):
     def _follow(self, change: Change) -> None:
         if change & (Change.NETWORK | Change.SOURCE):
             now = self.state.snapshot
+            self.live.setChecked(now.beside is not None)
             self.button.setEnabled(bool(self.state.snapshot.network and now.frame and not now.problem))
 
     def _choose(self, setup: Setup) -> None:
         self._chosen = True
         self.other.show(setup)
+        if self.state.snapshot.beside is not None:
+            self.state.model.use_beside(setup)
 
     def _select(self, item: QTreeWidgetItem) -> None:
         if isinstance(item, _Item):

@@ -9,15 +9,13 @@ from PySide6.QtWidgets import QCheckBox, QListView, QWidget
 
 from app.model.messages import Point, TensorView
 from app.model.snapshot import Change, Selection
-from app.overlay import colours
 from app.ui.choosers import Chooser
+from app.ui.feature_maps import coloured
 from app.ui.panels.base import Panel
 from app.ui.parts import Text, column, describe, fitted, image_of, row, shape_text
 from app.ui.state import State
 from app.ui.tiles import Tiles
 from engine.tensor import Array
-
-_RAMP = [0xFF000000 | r << 16 | g << 8 | b for r, g, b in colours.ramp(np.linspace(0, 1, 256)).tolist()]
 
 
 class TensorsPanel(Panel):
@@ -124,7 +122,7 @@ class TensorsPanel(Panel):
             self.large.image = None if view is None or view.picture is None else image_of(view.picture).copy()
             self.channel.say("The picture after crop and resize. Its channels are below." if view else "")
         else:
-            self.large.image = _coloured(view.levels[place])
+            self.large.image = coloured(view.levels[place])
             figures = f"{_title(view, place)}\n{_figures(view.statistics[place].tolist())}"
             self.channel.say(figures if len(view.levels) > 1 else "")
         self.large.update()
@@ -136,12 +134,6 @@ def _title(view: TensorView, place: int) -> str:
 
 def _figures(values: tuple[float, ...] | list[float]) -> str:
     return "\n".join(f"{name} {value:.4g}" for name, value in zip(("Minimum", "Mean", "Maximum"), values, strict=True))
-
-
-def _coloured(levels: Array) -> QImage:
-    image = image_of(levels, QImage.Format.Format_Indexed8).copy()
-    image.setColorTable(_RAMP)
-    return image
 
 
 def _paint_fitted(painter: QPainter, image: QImage, box: QRectF) -> None:
@@ -206,4 +198,4 @@ class _Maps(Tiles):
 
     def paint_tile(self, painter: QPainter, box: QRectF, place: int) -> None:
         if self.levels is not None:
-            _paint_fitted(painter, _coloured(self.levels[place]), box)
+            _paint_fitted(painter, coloured(self.levels[place]), box)

@@ -65,7 +65,7 @@ class ResizeArguments:
         """The crop's bytes and its tables. The bytes are a view if possible."""
         (height, width, _), (stride, pixel, channel) = picture.shape, picture.strides
         in_place = (pixel, channel) == (3, 1) and 3 * width <= stride < 2**31 // height
-        tables = _tables(self.framing, self.lanes, height, width, stride if in_place else 0)
+        tables = _tables(self.framing.of(picture), self.lanes, height, width, stride if in_place else 0)
         rows = tables.rows.stop - tables.rows.start
         start, length = tables.rows.start * stride + 3 * tables.columns.start, (rows - 1) * stride + tables.row_bytes
         if in_place and start + length <= (height - 1) * stride + 3 * width:
@@ -78,7 +78,7 @@ class ResizeArguments:
 
     def dense_tables(self, picture: Array) -> ResizeTables:
         """For a dense copy of the crop."""
-        return _tables(self.framing, self.lanes, picture.shape[0], picture.shape[1], 0)
+        return _tables(self.framing.of(picture), self.lanes, picture.shape[0], picture.shape[1], 0)
 
 
 @lru_cache(maxsize=8)

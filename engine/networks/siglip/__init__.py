@@ -1,6 +1,7 @@
 """SigLIP as a classifier of typed classes: the picture's embedding against that of each class's sentence."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from engine.accessors.weights import WeightsAccessor
 from engine.errors import GraphError, InputError, OptionError
 from engine.labels import IMAGENET, Classes
 from engine.networks.config import TOKENIZER, Config
+from engine.networks.head import Head
 from engine.networks.model import Model
 from engine.networks.options import ModelOptions
 from engine.networks.preprocessing import sides
@@ -18,16 +20,24 @@ from engine.networks.siglip.towers import RULES, Tower
 from engine.networks.transformers import RenamedWeights
 from engine.options import Progress
 from engine.stream import Stream
-from engine.weights import Weight
 
 EVERYDAY = IMAGENET.with_name("everyday.txt")
 PROMPT = "a photo of {}."
 MOST_CLASSES = 5000
+_LEAST_LOGIT = -9.2
+"""SigLIP's own sigmoid is then 0.01%. A rule relative to other sentences told no better whether a class is there."""
 
 
 def text_encoder(config: Config, weights: WeightsAccessor) -> TextEncoder:
     tower = Tower.of(config.transformers or {}, "text_config", config.source)
     return TextEncoder(tower, RenamedWeights(weights, RULES), weights.path.with_name(TOKENIZER))
+
+
+def typed_head(encoder: TextEncoder, names: Sequence[str], prompt: str | None, progress: Progress) -> Head:
+    """The logits are cosines, with a learnt scale and shift."""
+    texts = encoder.embeddings([(prompt or PROMPT).replace("{}", name) for name in names], progress)
+    scale, shift = (encoder.weight(name).load() for name in ("logit_scale", "logit_bias"))
+    return Head(tuple(names), texts / np.linalg.norm(texts, axis=1)[:, None] * np.exp(scale), shift.repeat(len(names)))
 
 
 def siglip_model(name: str, config: Config, weights: WeightsAccessor, given: ModelOptions, progress: Progress) -> Model:
@@ -40,50 +50,50 @@ def siglip_model(name: str, config: Config, weights: WeightsAccessor, given: Mod
         Tower.of(config.transformers or {}, "vision_config", config.source).embed_picture(s)
     except GraphError as error:
         raise GraphError(f"cannot build siglip: {error}") from None
-    sentences = [(given.prompt or PROMPT).replace("{}", each) for each in classes.names]
-    _compare(s, Weight.of(text_encoder(config, weights).embeddings(sentences, progress)))
+    with text_encoder(config, weights) as encoder:
+        head = typed_head(encoder, classes.names, given.prompt, progress)
+    embedding = _normalised(s).tail
+    s.add(nodes.FullyConnected(len(head.names)), "classes", weight=head.weight, bias=head.bias)
     activation = given.activation or "softmax"
     s.tail, logits = append_scores(s.graph, s.graph[s.tail], 1, activation, {})
     s.stage("head").output("probabilities")
     inputs = {"input": s.graph["normalize"].spec}
     return Model(
-        name, s.graph, inputs, (logits,), "normalize", logits, "probabilities", None, classes, activation, framing
-    )
-
-
-def _compare(s: Stream, texts: Weight) -> None:
-    """The logits are cosines, with a learnt scale and shift."""
-    count, width = texts.shape
-    length = s.branch().add(nodes.Activation("square"), "embedding.square").add(nodes.Mean((1,)), "embedding.mean")
-    length.add(nodes.Activation("linear", width), "embedding.sum").add(nodes.Activation("sqrt"), "embedding.length")
-    weight = Weight.derive(
-        "unit texts", texts.shape, lambda rows, scale: rows / np.linalg.norm(rows, axis=1)[:, None] * np.exp(scale),
-        texts, s.weight("logit_scale", (1,)),
+        name, s.graph, inputs, (logits,), "normalize", logits, "probabilities", None, classes, activation, framing,
+        embedding=embedding, least_logit=_LEAST_LOGIT,
     )  # fmt: skip
-    bias = Weight.derive("for each class", (count,), lambda shift: shift.repeat(count), s.weight("logit_bias", (1,)))
-    s.add(nodes.Eltwise("div"), "embedding.unit", length).add(
-        nodes.FullyConnected(count), "classes", weight=weight, bias=bias
+
+
+def _normalised(s: Stream) -> Stream:
+    length = s.branch().add(nodes.Activation("square"), "embedding.square").add(nodes.Mean((1,)), "embedding.mean")
+    length.add(nodes.Activation("linear", s.shape[1]), "embedding.sum").add(
+        nodes.Activation("sqrt"), "embedding.length"
     )
+    return s.add(nodes.Eltwise("div"), "embedding.unit", length)
 
 
 def _classes(given: ModelOptions) -> Classes:
     if given.classes is None:
-        classes = Classes.of(EVERYDAY if given.labels is None else given.labels, None)
-    else:
-        typed = [given.classes] if isinstance(given.classes, str) else given.classes
-        names = [" ".join(str(each).split()) for each in typed]
-        classes = Classes(names, [""] * len(names))
-    if not all(classes.names):
+        listed = Classes.of(EVERYDAY if given.labels is None else given.labels, None)
+        return Classes(checked_classes(listed.names, given.prompt), listed.synsets)
+    names = checked_classes([given.classes] if isinstance(given.classes, str) else given.classes, given.prompt)
+    return Classes(names, [""] * len(names))
+
+
+def checked_classes(typed: Sequence[str], prompt: str | None = None) -> list[str]:
+    """With their spaces tidied."""
+    names = [" ".join(str(each).split()) for each in typed]
+    if not all(names):
         raise OptionError("a class is empty")
-    if not 2 <= len(classes.names) <= MOST_CLASSES:
+    if not 2 <= len(names) <= MOST_CLASSES:
         raise OptionError(
-            f"siglip chooses among 2 to {MOST_CLASSES} classes, not {len(classes.names)}: "
+            f"siglip chooses among 2 to {MOST_CLASSES} classes, not {len(names)}: "
             "to look for one thing, add a class such as 'something else'"
         )
-    if repeated := [name for name, count in Counter(map(str.casefold, classes.names)).items() if count > 1]:
+    if repeated := [name for name, count in Counter(map(str.casefold, names)).items() if count > 1]:
         raise OptionError(f"the class {repeated[0]!r} is given twice, which would halve its score")
     try:
-        "".join([*classes.names, given.prompt or ""]).encode()
+        "".join([*names, prompt or ""]).encode()
     except UnicodeEncodeError:
         raise InputError("a class or the prompt is not valid text in this terminal's encoding") from None
-    return classes
+    return names

@@ -1,7 +1,9 @@
 """Texts to embeddings. Each is cached, and the text tower exists only while some are missing."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,52 +19,85 @@ from engine.text import reason
 from engine.weights import Weight
 
 _BATCH = 4
-"""Texts that share each load of a weight."""
+"""Texts that share each load of a weight, when there are several."""
 
 
 class TextEncoder:
+    """Once it has needed the tower, it holds that until it is closed."""
+
     def __init__(self, tower: Tower, weights: WeightsAccessor, tokenizer: Path) -> None:
-        self._tower, self._weights, self._tokenizer = tower, weights, tokenizer
+        self._tower, self._weights, self._tokenizer_file = tower, weights, tokenizer
         self._length, self.features = weights.shape("text.pos_embed")[0], weights.shape("text.head.bias")[0]
+        self._session: Session | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.close()
+        self._session = None
+        vars(self).pop("_table", None)
 
     def tokens(self, texts: Sequence[str]) -> Array:
         """A row for each. The token that ends a text also pads it, and a text that is too long is cut before that."""
-        from tokenizers import Tokenizer
-
-        try:
-            tokenizer = Tokenizer.from_file(self._tokenizer).compile()
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot read {self._tokenizer}: {reason(error)}") from None
         rows = np.empty((len(texts), self._length), np.intp)
         for row, text in zip(rows, texts, strict=True):
-            *words, end = tokenizer.encode(text).ids
+            *words, end = self._tokenizer.encode(text).ids
             words = words[: self._length - 1]
             row[: len(words)], row[len(words) :] = words, end
         return rows
 
     def embeddings(self, texts: Sequence[str], progress: Progress) -> Array:
         """A row for each, not normalised. They are computed on the CPU in float32, whatever runs the pictures."""
-        store, stamp = Cache(), self._read("text.head.weight").fingerprint
+        store, stamp = Cache(), self.weight("text.head.weight").fingerprint
         found = {text: store.get(("text embedding", stamp, text)) for text in texts}
         if missing := [text for text, values in found.items() if values is None]:
-            for text, values in zip(missing, self._compute(missing, progress), strict=True):
+            for text, values in zip(missing, self.compute(missing, progress), strict=True):
                 found[text] = values.view(np.uint8)
                 store.put(("text embedding", stamp, text), values.view(np.uint8))
         return np.array([found[text] for text in texts]).view(np.float32)
 
-    def _compute(self, texts: Sequence[str], progress: Progress) -> Array:
-        tokens, table = self.tokens(texts), self._read("text.token_embedding.weight").load()
-        if tokens.max() >= len(table):
-            raise InputError(f"{self._tokenizer} does not belong to {self._weights.path}: it has more tokens")
-        s = Stream("text tower", self._weights).input((_BATCH, self._tower.width, 1, self._length), "tokens")
-        self._tower.embed_text(s, self.features)
-        results = []
-        with Session(s.output("embeddings").graph, progress=progress) as session:
-            for first in range(0, len(texts), _BATCH):
-                progress("Reading the classes", first, len(texts))
-                rows = tokens.take(range(first, first + _BATCH), 0, mode="clip")
-                results.append(session.compute({"tokens": table[rows].transpose(0, 2, 1)[:, :, None]})["embeddings"])
+    def compute(self, texts: Sequence[str], progress: Progress) -> Array:
+        """The same, with no cache."""
+        tokens, batch = self.tokens(texts), _BATCH if len(texts) > 2 * _BATCH else 1
+        if tokens.max() >= len(self._table):
+            raise InputError(f"{self._tokenizer_file} does not belong to {self._weights.path}: it has more tokens")
+        session, results = self._session_for(batch, progress), []
+        for first in range(0, len(texts), batch):
+            progress("Reading the classes", first, len(texts))
+            rows = self._table[tokens.take(range(first, first + batch), 0, mode="clip")]
+            results.append(session.compute({"tokens": rows.transpose(0, 2, 1)[:, :, None]})["embeddings"])
         return np.concatenate(results)[: len(texts)]
 
-    def _read(self, name: str) -> Weight:
+    def prepare(self, progress: Progress) -> None:
+        """Loads all that one text needs, so that the first is as quick as the rest."""
+        self.compute([""], progress)
+
+    def weight(self, name: str) -> Weight:
         return Weight.read(name, Spec(self._weights.shape(name)), self._weights)
+
+    @cached_property
+    def _table(self) -> Array:
+        return self.weight("text.token_embedding.weight").load()
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from tokenizers import Tokenizer
+
+        try:
+            return Tokenizer.from_file(self._tokenizer_file).compile()
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot read {self._tokenizer_file}: {reason(error)}") from None
+
+    def _session_for(self, batch: int, progress: Progress) -> Session:
+        if self._session is None or self._session.graph.inputs[0].spec.shape[0] != batch:
+            if self._session is not None:
+                self._session.close()
+            s = Stream("text tower", self._weights).input((batch, self._tower.width, 1, self._length), "tokens")
+            self._tower.embed_text(s, self.features)
+            self._session = Session(s.output("embeddings").graph, progress=progress)
+        return self._session

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from app.model import tasks
-from app.model.messages import Answer, NetworkInfo
+from app.model.messages import Answer, NetworkInfo, Top
 from app.model.monitor import Monitor
 from app.model.process import WorkerEnded
 from app.model.worker import EngineWorker
@@ -56,7 +56,7 @@ class FakeWorker:
         light = next(pixels for pixels in reversed(self.seen) if pixels is not None).mean() / 255
         scores = np.array([1 - light, light], np.float32)
         top = [Prediction(int(index), LABELS[index], float(scores[index])) for index in np.argsort(-scores)]
-        return top if method is EngineWorker.top_five else Answer(top, scores, Box(0, 0, 4, 4), np.ones(1), 2.0)
+        return Top(top) if method is EngineWorker.top_five else Answer(top, scores, Box(0, 0, 4, 4), np.ones(1), 2.0)
 
     def kill(self):
         self.killed.set()

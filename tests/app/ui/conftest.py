@@ -75,7 +75,7 @@ def start(qtbot, colours, tmp_path, stream_first):
 
     yield start
     for window in windows:
-        window.close()
+        window.close_now()
         window.deleteLater()
     QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     gc.collect()

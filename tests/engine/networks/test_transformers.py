@@ -53,17 +53,12 @@ def test_what_differs_from_the_families_is_refused_with_a_recipe(tmp_path, setti
         describe(tmp_path)
 
 
-PASS_ORDER = pytest.mark.xfail(
-    strict=True, reason="Pillow 13 resizes tall photos vertically first, which moves one probability by 0.0066"
-)
-
-
 @pytest.mark.parametrize(
     ("name", "fast_math", "bound"),
     [
         ("microsoft/resnet-50", False, 0.005),
         pytest.param("microsoft/resnet-50", True, 0.02, marks=pytest.mark.slow),
-        pytest.param("google/vit-base-patch16-224", False, 0.005, marks=[pytest.mark.slow, PASS_ORDER]),
+        pytest.param("google/vit-base-patch16-224", False, 0.005, marks=pytest.mark.slow),
         pytest.param("google/vit-base-patch16-224", True, 0.02, marks=pytest.mark.slow),
     ],
 )

@@ -1,0 +1,127 @@
+"""Saving and opening a lesson, and the question that comes before one is lost."""
+
+import itertools
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QDialog,
+    QDialogButtonBox,
+    QFileDialog,
+    QLineEdit,
+    QMessageBox,
+    QPushButton,
+    QWidget,
+)
+
+from app.model.settings import first
+from app.model.setup import network_name
+from app.ui.parts import Text, choose_files, column, describe, present, row, sentence
+from app.ui.state import State
+from engine.errors import EngineError, InputError
+from engine.teaching.storage import check_output, is_taught
+
+Button = QMessageBox.StandardButton
+
+
+def after_asking(state: State, parent: QWidget, then: Callable[[], object]) -> None:
+    """`then` once nothing unsaved would be lost, or the user has agreed to lose it."""
+    teaching = state.model.snapshot().teaching
+    if not teaching.unsaved:
+        then()
+        return
+
+    def answered(button: int) -> None:
+        if button == Button.Save:
+            present(SaveDialog(state, parent, then))
+        elif button == Button.Discard:
+            state.model.teaching.discard()
+            then()
+
+    choices = Button.Discard | Button.Cancel | (Button.Save if teaching.learnt else Button.NoButton)
+    box = QMessageBox(
+        QMessageBox.Icon.NoIcon, "Unsaved teaching", "What you have taught is not saved.", choices, parent
+    )
+    box.setDefaultButton(Button.Save if teaching.learnt else Button.Cancel)
+    box.finished.connect(answered)
+    present(box)
+
+
+def open_lesson(state: State, parent: QWidget) -> None:
+    def chosen(names: list[str]) -> None:
+        if is_taught(names[0]):
+            after_asking(state, parent, lambda: state.model.teaching.start(names[0]))
+        else:
+            state.model.fail(InputError(f"{names[0]} is not a folder that teaching was saved in"))
+
+    present(choose_files(parent, "Open taught classes", QFileDialog.FileMode.Directory, [], chosen))
+
+
+class SaveDialog(QDialog):
+    def __init__(self, state: State, parent: QWidget, then: Callable[[], object] = lambda: None) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Save taught classes")
+        self._state, self._then = state, then
+        teaching = state.model.snapshot().teaching
+        self._own = teaching.folder
+        self.folder = QLineEdit(str(self._own or _unused(platformdirs.user_documents_path() / "NodeLens")))
+        describe(self.folder, "Folder")
+        self.folder.setMinimumWidth(420)
+        browse = QPushButton("Browse…", autoDefault=False)
+        browse.clicked.connect(self._browse)
+        self.pictures = QCheckBox("Also store the examples' thumbnails")
+        self.pictures.setChecked(teaching.stores_pictures)
+        self.problem = Text(wrap=True)
+        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Save | QDialogButtonBox.StandardButton.Cancel)
+        self.save = buttons.button(QDialogButtonBox.StandardButton.Save)
+        buttons.accepted.connect(self.accept)
+        buttons.rejected.connect(self.reject)
+        about = Text("The folder becomes a timm checkpoint. Open it as a network, or here to add examples.", wrap=True)
+        self.setLayout(
+            column(about, row(self.folder, 1, browse), self.pictures, self.problem, buttons, margin=16, spacing=10)
+        )
+        self.folder.textChanged.connect(self._check)
+        self.accepted.connect(self._write)
+        self._check()
+
+    @property
+    def _path(self) -> Path:
+        return Path(os.path.expanduser(self.folder.text().strip())).absolute()  # noqa: PTH111 - never raises
+
+    def _browse(self) -> None:
+        def chosen(names: list[str]) -> None:
+            folder = Path(names[0])
+            self.folder.setText(str(folder if is_taught(folder) or not any(folder.iterdir()) else _unused(folder)))
+
+        present(choose_files(self, "Save in", QFileDialog.FileMode.Directory, [], chosen))
+
+    def _check(self) -> None:
+        try:
+            check_output(self._path)
+        except EngineError as error:
+            self.problem.say(sentence(str(error)))
+            self.save.setEnabled(False)
+            return
+        replaces = is_taught(self._path) and self._path != self._own
+        self.problem.say("Other taught classes are in that folder, and would be lost." if replaces else "")
+        self.save.setText("Replace" if replaces else "Save")
+        self.save.setEnabled(bool(self.folder.text().strip()))
+
+    def _write(self) -> None:
+        state, path, then = self._state, self._path, self._then
+
+        def done() -> None:
+            state.settings.networks = first(network_name(path), state.settings.networks)
+            state.settings.save()
+            state.said.emit(f"Saved {path}")
+            then()
+
+        state.model.teaching.save(path, self.pictures.isChecked(), done)
+
+
+def _unused(parent: Path) -> Path:
+    names = ("my-classes" if count == 1 else f"my-classes-{count}" for count in itertools.count(1))
+    return next(parent / name for name in names if not os.path.lexists(parent / name))

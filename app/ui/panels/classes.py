@@ -1,0 +1,186 @@
+"""Every class of the network in use: search for one to see its heat map, or type your own."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, Qt
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QFrame, QHeaderView, QLineEdit, QPushButton, QTableView, QWidget
+
+from app.model.snapshot import Change
+from app.overlay.figures import percent
+from app.ui.panels.base import Panel
+from app.ui.parts import CENTRE, RIGHT, Text, column, describe, row, tip
+from app.ui.state import State
+from app.ui.theme import Role, colour
+from app.ui.tiles import Index
+from engine.labels import Classes
+from engine.networks.catalogue import SIGLIP
+from engine.networks.siglip import EVERYDAY
+from engine.tensor import Array
+from engine.text import printable
+
+_NAME, _SCORE, _DELETE = range(3)
+_FEWEST = 2
+
+
+@cache
+def _everyday() -> list[str]:
+    return Classes.of(EVERYDAY, None).names
+
+
+class ClassesPanel(Panel):
+    def __init__(self, state: State) -> None:
+        super().__init__(state, "Classes")
+        self.offer = QPushButton()
+        self.offer.clicked.connect(lambda: state.model.use_network(SIGLIP.name))
+        self._invitation = QFrame()
+        self._invitation.setObjectName("card")
+        about = Text("This network's classes are fixed. SigLIP looks for anything that you type.", wrap=True)
+        self._invitation.setLayout(column(about, self.offer, margin=10))
+        self.field = QLineEdit(clearButtonEnabled=True, maxLength=200)
+        describe(self.field, "Class")
+        self.field.textChanged.connect(self._typed)
+        self.field.returnPressed.connect(self._enter)
+        self.only_mine, self.everyday = QPushButton("Keep only mine"), QPushButton("Add everyday things")
+        describe(
+            self.only_mine, "Keep only mine", f"Remove the everyday things. It takes {_FEWEST} classes of your own"
+        )
+        self.only_mine.clicked.connect(lambda: state.model.typed.set(self._mine()))
+        self.everyday.clicked.connect(
+            lambda: state.model.typed.set([*state.snapshot.typed, *self._absent(_everyday())])
+        )
+        self._lists = QWidget()
+        self._lists.setLayout(row(self.only_mine, 1, self.everyday, 1))
+        self.rows, self.table = _Rows(self), QTableView()
+        self._set_up_table()
+        top = column(self._invitation, self.field, self._lists, margin=8, spacing=8)
+        self.setLayout(column(top, self.table, 1, spacing=0))
+        state.changed.connect(self._follow)
+
+    def start_typing(self) -> None:
+        self.field.setFocus()
+        self.field.selectAll()
+
+    def refresh(self) -> None:
+        now = self.state.snapshot
+        typed, labels = now.typed, now.network.info.labels if now.network else ()
+        self._invitation.setVisible(not typed)
+        self._lists.setVisible(bool(typed))
+        loading = now.loading and now.wanted.network == SIGLIP.name
+        download = f" ({SIGLIP.megabytes} MB download)" if SIGLIP.name in now.missing else ""
+        self.offer.setText("Loading SigLIP…" if loading else f"Type your own classes{download}")
+        self.offer.setEnabled(not loading)
+        self.field.setPlaceholderText("Type a class, and press Enter" if typed else "Search for a class's heat map")
+        self.table.setColumnHidden(_DELETE, not typed)
+        if typed:
+            self.only_mine.setEnabled(_FEWEST <= len(self._mine()) < len(typed))
+            self.everyday.setEnabled(bool(self._absent(_everyday())))
+        words = self.field.text().casefold().split()
+        names = typed or labels
+        places = {name: place for place, name in enumerate(labels)} if typed else {}
+        found = [
+            (name, places.get(name) if typed else place)
+            for place, name in enumerate(names)
+            if all(word in name.casefold() for word in words)
+        ]
+        current = now.result and now.result.network is now.network
+        self.rows.show(found, now.result.answer.probabilities if now.result and current else None, now.request.heat)
+
+    def _set_up_table(self) -> None:
+        table = self.table
+        describe(table, "Classes")
+        table.setModel(self.rows)
+        table.setShowGrid(False)
+        table.setWordWrap(False)
+        table.setTabKeyNavigation(False)
+        table.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        table.verticalHeader().hide()
+        table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
+        table.horizontalHeader().hide()
+        table.horizontalHeader().setSectionResizeMode(_NAME, QHeaderView.ResizeMode.Stretch)
+        table.setColumnWidth(_SCORE, self.fontMetrics().horizontalAdvance("100.0%") + 14)
+        table.setColumnWidth(_DELETE, 28)
+        table.clicked.connect(self._click)
+        delete = QAction("Delete", table, shortcutContext=Qt.ShortcutContext.WidgetShortcut)
+        delete.setShortcuts([QKeySequence("Del"), QKeySequence("Backspace")])
+        delete.triggered.connect(lambda: self._delete([index.row() for index in table.selectionModel().selectedRows()]))
+        table.addAction(delete)
+
+    def _follow(self, change: Change) -> None:
+        if change & (Change.CLASSES | Change.NETWORK | Change.CHOICES | Change.REQUEST):
+            self.refresh_if_seen()
+
+    def _mine(self) -> list[str]:
+        everyday = set(_everyday())
+        return [name for name in self.state.snapshot.typed if name not in everyday]
+
+    def _absent(self, names: Sequence[str]) -> list[str]:
+        present = {name.casefold() for name in self.state.snapshot.typed}
+        return [name for name in names if name.casefold() not in present]
+
+    def _typed(self, text: str) -> None:
+        if text:
+            self.state.model.typed.prepare()
+        self.refresh()
+
+    def _enter(self) -> None:
+        """A class that is there already gets its heat map."""
+        name, typed = " ".join(self.field.text().split()), self.state.model.snapshot().typed
+        if name and typed and name.casefold() not in map(str.casefold, typed):
+            self.state.model.typed.set([name, *typed])
+            self.field.clear()
+        elif name and (rows := self.rows.classes):
+            exact = (place for label, place in rows if name.casefold() in label.casefold().split(", "))
+            self.state.model.ask(heat=next(exact, rows[0][1]), follows=False)
+
+    def _click(self, index: QModelIndex) -> None:
+        if index.column() == _DELETE:
+            self._delete([index.row()])
+        else:
+            place = self.rows.classes[index.row()][1]
+            self.state.model.ask(heat=None if place == self.state.snapshot.request.heat else place, follows=False)
+
+    def _delete(self, rows: Sequence[int]) -> None:
+        gone = {self.rows.classes[place][0] for place in rows}
+        self.state.model.typed.set([name for name in self.state.snapshot.typed if name not in gone])
+
+
+class _Rows(QAbstractTableModel):
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.classes: list[tuple[str, int | None]] = []
+        """Each name with its place among the network's classes, which one that is still being read lacks."""
+        self._scores: Array | None = None
+        self._hot: int | None = None
+
+    def show(self, classes: list[tuple[str, int | None]], scores: Array | None, hot: int | None) -> None:
+        if reset := classes != self.classes:
+            self.beginResetModel()
+        self.classes, self._scores, self._hot = classes, scores, hot
+        if reset:
+            self.endResetModel()
+        elif classes:
+            self.dataChanged.emit(self.index(0, 0), self.index(len(classes) - 1, _SCORE))
+
+    def rowCount(self, parent: Index = QModelIndex()) -> int:  # noqa: B008 - Qt's own default
+        return len(self.classes)
+
+    def columnCount(self, parent: Index = QModelIndex()) -> int:  # noqa: B008 - Qt's own default
+        return 3
+
+    def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
+        (name, place), section = self.classes[index.row()], index.column()
+        if role == Qt.ItemDataRole.DisplayRole:
+            score = "…" if place is None else "" if self._scores is None else percent(float(self._scores[place]))
+            return (printable(name), score, "✕")[section]
+        if role == Qt.ItemDataRole.ToolTipRole:
+            return tip("Delete this class" if section == _DELETE else f"{name}\nClick for its heat map.")
+        if role == Qt.ItemDataRole.TextAlignmentRole and section != _NAME:
+            return RIGHT if section == _SCORE else CENTRE
+        if role == Qt.ItemDataRole.ForegroundRole and section != _NAME:
+            return colour(Role.PlaceholderText)
+        if role == Qt.ItemDataRole.BackgroundRole and place is not None and place == self._hot:
+            return colour(Role.Highlight)
+        return None

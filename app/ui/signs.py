@@ -1,0 +1,43 @@
+"""Short signs over the picture, for when the status bar is hidden. No snapshot or recording holds them."""
+
+from PySide6.QtCore import QObject, QRectF, QTimer
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import QWidget
+
+from app.overlay.canvas import Font, Rect, rgba
+from app.overlay.drawing import WHITE, Overlay, draw_panel
+from app.ui.canvas import QtCanvas
+
+_FLASH_MS = 2500
+_RED = rgba("#ff6b6b")
+
+
+class Signs(QObject):
+    def __init__(self, view: QWidget) -> None:
+        super().__init__(view)
+        self._view = view
+        self.flashed = self.recorded = ""
+        self._timer = QTimer(self, interval=_FLASH_MS, singleShot=True)
+        self._timer.timeout.connect(lambda: self.flash(""))
+
+    def flash(self, text: str) -> None:
+        self.flashed = text
+        self._view.update()
+        if text:
+            self._timer.start()
+
+    def recording(self, seconds: float | None) -> None:
+        text = "" if seconds is None else "● REC {}:{:02}".format(*divmod(int(seconds), 60))
+        if text != self.recorded:
+            self.recorded = text
+            self._view.update()
+
+    def paint(self, painter: QPainter, area: QRectF, overlay: Overlay) -> None:
+        unit, bottom = overlay.unit, overlay.strip_box.top
+        for text, colour in ((self.recorded, _RED), (self.flashed, WHITE)):
+            if text:
+                canvas, font = QtCanvas(painter, self._view.font()), Font(0.9 * unit, bold=True)
+                width = min(canvas.text_width(text, font) + 1.6 * unit, area.width() - 2 * unit)
+                bottom -= 2.3 * unit
+                draw_panel(canvas, box := Rect(overlay.strip_box.left, bottom, width, 1.9 * unit), unit)
+                canvas.text(box, text, colour, font, "centre")

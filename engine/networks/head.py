@@ -1,0 +1,19 @@
+"""A classifier's last layer, apart from its network, so that its classes can change with no compile."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.tensor import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    names: tuple[str, ...]
+    weight: Array
+    """A row for each class, and a column for each value of the embedding."""
+    bias: Array
+
+    def logits(self, embeddings: Array) -> Array:
+        """A row for each embedding. `einsum` stands in for `@`, whose threads would spin on the engine's cores."""
+        return np.asarray(np.einsum("ce,ne->nc", self.weight, embeddings) + self.bias)
