@@ -26,6 +26,8 @@ class Step:
     stage: str
     on_host: bool = field(default=False, kw_only=True)
     """Whether it is the host's work on the inputs or outputs, and not a kernel's."""
+    dtype: str = field(default="F32", kw_only=True)
+    """The type in which it computes, such as F32, F16 or QASYMM8."""
 
     @classmethod
     def of(cls, graph: Graph, stages: dict[str, str], covers: Sequence[str], output: str, kernel: str) -> "Step":

@@ -64,6 +64,15 @@ def qasymm8(scale: float, offset: int) -> DataType:
     return DataType("QASYMM8", "uint8", float(scale), int(offset))
 
 
+def qasymm8_signed(scale: float, offset: int) -> DataType:
+    """Signed 8-bit codes with a scale and a zero point."""
+    if not 0 < scale < math.inf or offset not in range(-128, 128):
+        raise InputError(
+            f"QASYMM8_SIGNED takes a scale above 0 and an offset from -128 to 127, not {scale} and {offset}"
+        )
+    return DataType("QASYMM8_SIGNED", "int8", float(scale), int(offset))
+
+
 class Layout(Enum):
     """The order of a rank-4 tensor's axes. Inside a graph it is always NCHW."""
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,17 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
+class Quantization(NamedTuple):
+    """Of a layer's weight that its file stores in 8 bits: each value is `(code - zero_point) * scale`.
+
+    The codes are signed. Those of a file that stores them unsigned, and their zero points, are less by 128.
+    """
+
+    scales: Array
+    """One for each output channel, which is the weight's first axis."""
+    zero_points: Array
+
+
 @dataclass(frozen=True)
 class Weight:
     """A constant array. Equal fingerprints mean equal values."""
@@ -26,6 +38,8 @@ class Weight:
     shape: Shape
     fingerprint: str
     load: Callable[[], Array] = field(repr=False, compare=False)
+    quantization: Quantization | None = field(default=None, repr=False, compare=False, kw_only=True)
+    """`load` gives the numbers all the same. A derived weight has none."""
 
     @staticmethod
     def of(array: Array) -> "Weight":
