@@ -72,6 +72,9 @@ def append_scores(
         logits = last.inputs[0]
     if graph[s.tail].spec.dtype != F32:
         s.add(nodes.Dequantize(), graph.unused("scores.to_float"))
+    # The logits are kept, and an 8-bit layer never has them as floats before it quantises them.
+    if any(isinstance(reader.op, nodes.Quantize) for reader in graph.readers()[logits]) and logits == last.name:
+        logits = s.tail
     if s.shape != (batch, width):
         s.add(nodes.Reshape((batch, width)), graph.unused("scores"))
     if batch > 1:

@@ -13,9 +13,10 @@ from engine.importers.builder import TO_NCHW, TO_NHWC, Computed, FileTensor, pru
 from engine.importers.constants import Constant
 from engine.importers.onnx.file import OnnxFile
 from engine.importers.onnx.host_outputs import HostOutputs
-from engine.importers.onnx.operators.movement import Parts
 from engine.importers.onnx.operators.types import DATA_TYPES
 from engine.importers.onnx.translation import Translation
+from engine.importers.operators.movement import Parts
+from engine.importers.quantization import canonical
 from engine.nodes import Dequantize, Input, Output, Permute, Quantize
 from engine.tensor import F16, F32, Array, Layout, Shape, Spec
 
@@ -82,7 +83,8 @@ def translated(
             found |= host.compute({name: found[name] for name in host.reads})
         return [found[output.name] for output in file.model.graph.output]
 
-    return Edges(pruned(b.graph, (node.name for node in (*b.graph.inputs, *b.graph.outputs))), declared, b.logits)
+    graph = pruned(b.graph, (node.name for node in (*b.graph.inputs, *b.graph.outputs)))
+    return Edges(canonical(graph), declared, b.logits)
 
 
 def open_batches(file: OnnxFile) -> frozenset[str]:

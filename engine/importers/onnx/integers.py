@@ -11,8 +11,8 @@ from onnx import NodeProto
 from engine.importers.builder import Computed, FileTensor, GraphBuilder
 from engine.importers.constants import Constant
 from engine.importers.onnx.folding import Kind, inferred
-from engine.importers.onnx.operators.arithmetic import scalar
-from engine.importers.onnx.operators.logic import integer_quotient, where
+from engine.importers.operators.arithmetic import scalar
+from engine.importers.operators.logic import integer_quotient, where
 from engine.nodes.base import require
 from engine.tensor import F32
 
@@ -36,6 +36,7 @@ _MAKERS = (
     "TopK",
     "GatherElements",
 )
+_INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
 _READERS = (
     *_ON_DATA, *_MAKERS, "Not", "Neg", "Abs", "Clip", "ReduceSum", "ReduceMax", "CastLike", "Attention", "Identity",
     "Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Split",
@@ -57,13 +58,15 @@ class Integers:
         """The node's results, from a function of its inputs in order."""
         b, kind, given = self._b, node.op_type, [inputs.get(name) for name in node.input]
         held = [name for name in node.input if name in self.types]
-        if held or kind in (*_MAKERS, "Attention"):
+        if kind == "QLinearWhere":  # ONNX has no schema for it, and only its condition is held.
+            types = {}
+        elif held or kind in (*_MAKERS, "Attention"):
             require(kind in _READERS, "it takes floats, not integers or truth values")
             data = len(given) if kind in _ON_DATA else 1
             given[:data] = [_as_floats(x) if isinstance(x, Constant) else x for x in given[:data]]
             types = {name: dtype for name, (_, dtype) in inferred(node, b.opset, self._kinds(inputs)).items()}
         else:
-            types = {}
+            types = dict.fromkeys(node.output, np.dtype(np.int32)) if kind in _INTEGER_PRODUCTS else {}
         if (
             kind == "Attention"
             and (mask := inputs.get("".join(node.input[3:4])))

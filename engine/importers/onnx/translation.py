@@ -15,9 +15,10 @@ from engine.errors import GraphError, InputError
 from engine.graph import MOST_NODES
 from engine.importers.builder import Computed, FileTensor, GraphBuilder
 from engine.importers.constants import Constant
+from engine.importers.onnx.codes import on_codes, selects_codes
 from engine.importers.onnx.file import OnnxFile
 from engine.importers.onnx.folding import fold, foldable, inferred
-from engine.importers.onnx.integers import Integers
+from engine.importers.onnx.integers import Integers, Translate
 from engine.importers.onnx.operators import OPERATORS
 from engine.importers.onnx.operators.types import DATA_TYPES
 from engine.nodes import Dummy
@@ -107,13 +108,14 @@ class Translation:
     def _results(self, node: NodeProto, name: str) -> Mapping[str, FileTensor | None]:
         kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
         standard = kind == node.op_type and isinstance(kind, str) and onnx.defs.has(kind, self.file.opset)
-        if not standard and kind not in _WITHDRAWN:
+        if not standard and kind not in _WITHDRAWN and not (kind != node.op_type and kind in OPERATORS):
             self.note(f"the operator {kind} is not supported", name)
             return {}
-        node.domain = ""
+        if kind == node.op_type:
+            node.domain = ""
         inputs = {source: self.values[source] for source in node.input if source}
         try:
-            results = self._translated(node, name, inputs)
+            results = self._translated(node, kind, name, inputs)
             lacking = [output for output in node.output if output in self._needed and output not in results]
             if results and lacking:
                 self.note(f"{kind}: its output number {list(node.output).index(lacking[0]) + 1} is not supported", name)
@@ -124,10 +126,10 @@ class Translation:
         return results or self._stand_ins(node, inputs)
 
     def _translated(
-        self, node: NodeProto, name: str, inputs: Mapping[str, FileTensor | None]
+        self, node: NodeProto, kind: str, name: str, inputs: Mapping[str, FileTensor | None]
     ) -> Mapping[str, FileTensor | None]:
         """Empty for a node that is refused, or that reads what a refused one gives."""
-        kind, complete = node.op_type, all(x is not None for x in inputs.values())
+        complete, has_schema = all(x is not None for x in inputs.values()), _has_schema(node)
         attributes = {attribute.name: _setting(attribute) for attribute in node.attribute}
         constants = {source: x for source, x in inputs.items() if isinstance(x, Constant)}
         if kind == "Constant":
@@ -145,7 +147,11 @@ class Translation:
         if not complete and (kind in _SHAPES or len(waiting) + len(constants) == len(inputs)):
             self._unfolded.update(node.output)
             return {}
-        if len(constants) == len(inputs) and foldable(node) and kind not in (*_SHAPES, *_WITHDRAWN, "Identity"):
+        first = inputs.get("".join(node.input[:1]))
+        if kind == "Transpose" and isinstance(first, Constant) and first.coding is not None:
+            return {node.output[0]: first.transposed(attributes.get("perm", range(len(first.shape))[::-1]))}
+        kept = kind in (*_SHAPES, "Identity") or _dequantizes_weight(kind, attributes, first)
+        if len(constants) == len(inputs) and foldable(node) and has_schema and not kept:
             folded = fold(node, self.file.opset, constants, f"{self.file.path}: node {name!r}")
             require(folded, "the shape of its output depends on values")
             return folded
@@ -158,11 +164,13 @@ class Translation:
         if objections or not complete:
             return {}
         try:
-            if kind not in _WITHDRAWN:
+            if has_schema:
                 onnx.checker.check_node(node, self._context)
         except onnx.checker.ValidationError as error:
             raise GraphError(str(error).splitlines()[0]) from None
-        translate = partial(OPERATORS[kind].translate, self.builder, **attributes)
+        translate: Translate = partial(OPERATORS[kind].translate, self.builder, **attributes)
+        if selects_codes(kind, attributes, first):
+            translate = partial(on_codes, self.builder, translate)
         made = self.integers.translate(node, {name: x for name, x in inputs.items() if x is not None}, translate)
         return dict(zip(node.output, made, strict=False))
 
@@ -181,12 +189,22 @@ class Translation:
             if x is not None
         }
         results: dict[str, FileTensor] = {}
-        if len(kinds) == len(inputs) and node.op_type not in _WITHDRAWN:
+        if len(kinds) == len(inputs) and _has_schema(node):
             with suppress(*_FAULTS):
                 for name, (shape, dtype) in inferred(node, self.file.opset, kinds).items():
                     spec = Spec(shape, DATA_TYPES[helper.np_dtype_to_tensor_dtype(dtype)])
                     results[name] = Computed.of(self.builder.add(Dummy(spec)))
         return results
+
+
+def _has_schema(node: NodeProto) -> bool:
+    return not node.domain and node.op_type not in _WITHDRAWN
+
+
+def _dequantizes_weight(kind: str, attributes: Mapping[str, Any], first: FileTensor | None) -> bool:
+    """Such a node is translated rather than folded, so that its result remembers the codes."""
+    is_integer = isinstance(first, Constant) and first.dtype.name in ("int8", "uint8", "int32")
+    return kind == "DequantizeLinear" and is_integer and not any(map(attributes.get, ("block_size", "output_dtype")))
 
 
 def _setting(attribute: onnx.AttributeProto) -> Any:

@@ -1,27 +1,10 @@
-"""What each of ONNX's operators becomes. Importing a family fills `OPERATORS`."""
+"""The operators that only ONNX files have, and the table of all. Importing a family fills `OPERATORS`."""
 
-from engine.importers.onnx.operators import (
-    arithmetic,
-    layers,
-    logic,
-    movement,
-    products,
-    reductions,
-    resize,
-    types,
-    windows,
-)
-from engine.importers.onnx.operators.registry import OPERATORS
+from engine.importers.onnx.operators import dynamic, qlinear, types
+from engine.importers.operators import arithmetic, layers, logic, movement, products, reductions, resize, windows
+from engine.importers.operators.registry import OPERATORS
 
 __all__ = [
-    "OPERATORS",
-    "arithmetic",
-    "layers",
-    "logic",
-    "movement",
-    "products",
-    "reductions",
-    "resize",
-    "types",
-    "windows",
-]
+    "OPERATORS", "arithmetic", "dynamic", "layers", "logic", "movement", "products", "qlinear", "reductions", "resize",
+    "types", "windows",
+]  # fmt: skip

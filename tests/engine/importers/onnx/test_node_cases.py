@@ -58,7 +58,8 @@ def in_scope(case):
         return False
     if OUT_OF_SCOPE.search(case.name):
         return False
-    types = ("float32", *CODES) if node.op_type.endswith("uantizeLinear") else ("float32",)
+    types = ("float32", *CODES) if re.search("uantizeLinear|QLinear|Integer", node.op_type) else ("float32",)
+    types += ("int32",) * node.op_type.endswith("Integer")
     return all(is_tensor(x) and x.dtype.name in types and x.ndim <= 4 and x.size for x in (inputs[0], *outputs))
 
 
@@ -111,4 +112,4 @@ def test_the_manual_lists_exactly_these_operators():
     manual = (Path(__file__).parents[4] / "docs" / "networks.md").read_text(encoding="utf-8")
     table = manual.partition("### Operators")[2].partition("\n\n|")[2].partition("\n\n")[0]
     listed = {name for row in table.splitlines()[2:] for name in row.split("|")[2].strip().split(", ")}
-    assert listed == {*OPERATORS, "Constant", "If"}
+    assert listed == {*(name.removeprefix("com.microsoft.") for name in OPERATORS), "Constant", "If"}

@@ -9,12 +9,12 @@ import numpy as np
 
 from engine.importers.builder import FileTensor, GraphBuilder
 from engine.importers.constants import Constant
-from engine.importers.onnx.operators.arithmetic import combine, scalar
-from engine.importers.onnx.operators.layers import matrix_product
-from engine.importers.onnx.operators.logic import where
-from engine.importers.onnx.operators.movement import pad, tile
-from engine.importers.onnx.operators.reductions import total
-from engine.importers.onnx.operators.registry import Flag, operator
+from engine.importers.operators.arithmetic import combine, scalar
+from engine.importers.operators.layers import matrix_product
+from engine.importers.operators.logic import where
+from engine.importers.operators.movement import pad, tile
+from engine.importers.operators.reductions import total
+from engine.importers.operators.registry import Flag, operator
 from engine.nodes import Softmax
 from engine.nodes.base import require
 

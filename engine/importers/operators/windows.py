@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
+from engine.graph import Node
 from engine.importers.builder import Computed, FileTensor, GraphBuilder
-from engine.importers.onnx.operators.arithmetic import power
-from engine.importers.onnx.operators.reductions import magnitude
-from engine.importers.onnx.operators.registry import Flag, known, operator
-from engine.nodes import Activation, Convolution, Deconvolution, DepthwiseConvolution, Op, Pad, Pooling
+from engine.importers.constants import reshaped_filters
+from engine.importers.operators.arithmetic import power
+from engine.importers.operators.reductions import magnitude
+from engine.importers.operators.registry import Flag, known, operator
+from engine.importers.quantization import is_8_bit
+from engine.nodes import Activation, Convolution, Deconvolution, DepthwiseConvolution, Dequantize, Op, Pad, Pooling
 from engine.nodes.base import require
 from engine.nodes.window import WindowAxis, window_axes
 from engine.weights import Weight
@@ -100,12 +105,11 @@ def _pair(given: Ints, axes: int, default: int) -> tuple[int, int]:
     return values[-2], values[-1]
 
 
-def _filters(weight: FileTensor, bias: FileTensor | None, kernel_shape: Ints) -> dict[str, Weight]:
-    shape = weight.shape
+def _filters(filters: Weight, bias: FileTensor | None, kernel_shape: Ints) -> dict[str, Weight]:
+    shape = filters.shape
     require(len(shape) in (3, 4), f"a window has one or two axes, so it cannot have a weight of shape {shape}")
     require(not kernel_shape or tuple(kernel_shape) == shape[2:], f"kernel_shape is not that of its weight, {shape}")
-    filters = known(weight, "weight").weight
-    weights = {"weight": filters if len(shape) == 4 else filters.reshape(*shape[:2], 1, shape[2])}
+    weights = {"weight": filters if len(shape) == 4 else reshaped_filters(filters, shape[1], 1, shape[2])}
     return weights if bias is None else {**weights, "bias": known(bias, "bias").weight}
 
 
@@ -115,7 +119,7 @@ def convolution(
     auto_pad: AutoPad = "NOTSET", dilations: Ints = (), group: int = 1, kernel_shape: Ints = (), pads: Ints = (),
     strides: Ints = (),
 ) -> Computed:  # fmt: skip
-    weights, channels = _filters(weight, bias, kernel_shape), weight.shape[0]
+    weights, channels = _filters(known(weight, "weight").filters, bias, kernel_shape), weight.shape[0]
     window = WindowAttributes.over(b, x, weight.shape[2:], strides, dilations, pads).padded(auto_pad).absorbing(b, 0)
     if 1 < group == x.shape[1]:
         return window.run(b, DepthwiseConvolution(*window.attributes, channels // group, bias=bool(bias)), **weights)
@@ -128,7 +132,7 @@ def deconvolution(
     auto_pad: AutoPad = "NOTSET", dilations: Ints = (), group: int = 1, kernel_shape: Ints = (), pads: Ints = (),
     strides: Ints = (), output_padding: Ints = (), output_shape: Ints = (),
 ) -> Computed:  # fmt: skip
-    weights, axes = _filters(weight, bias, kernel_shape), len(x.shape) - 2
+    weights, axes = _filters(known(weight, "weight").weight, bias, kernel_shape), len(x.shape) - 2
     window = WindowAttributes.over(b, x, weight.shape[2:], strides, dilations, pads)
     extra = _pair(output_padding, axes, 0)
     if output_shape or auto_pad.startswith("SAME"):
@@ -170,6 +174,13 @@ def _absorbed(b: GraphBuilder, window: WindowAttributes, fill: float, ceil: bool
     )
 
 
+def _is_rectified(node: Node) -> bool:
+    """Whether no value is negative. An 8-bit layer does a ReLU by having its zero point at the lowest code."""
+    if isinstance(node.op, Dequantize) and (dtype := node.op.dtype) and is_8_bit(dtype):
+        return dtype.offset == np.iinfo(dtype.numpy).min
+    return node.op in (Activation("relu"), Activation("relu6"))
+
+
 @operator("MaxPool")
 def max_pool(
     b: GraphBuilder, x: FileTensor, *,
@@ -180,7 +191,7 @@ def max_pool(
     window = WindowAttributes.over(b, x, kernel_shape, strides, dilations, pads).padded(auto_pad)
     ceil = bool(ceil_mode) and not auto_pad.startswith("SAME")
     # Keras pads with zeros. They cannot change a maximum of values that are not negative.
-    rectified = [source.op for source in b.sources(window.x.node)] in ([Activation("relu")], [Activation("relu6")])
+    rectified = any(map(_is_rectified, b.sources(window.x.node)))
     return _pooled(b, _absorbed(b, window, 0 if rectified else -math.inf, ceil), "max", ceil)
 
 

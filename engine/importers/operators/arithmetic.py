@@ -10,11 +10,13 @@ import numpy as np
 
 from engine.importers.builder import Computed, FileTensor, GraphBuilder, inverse
 from engine.importers.constants import Constant, derived
-from engine.importers.onnx.operators.registry import Numbers, number, operator
+from engine.importers.operators.registry import Numbers, number, operator
 from engine.importers.patterns import recognised
-from engine.nodes import Const, Eltwise, LayerNormalization, Scale, Softmax
+from engine.nodes import Const, Eltwise, LayerNormalization, Reshape, Scale, Softmax
 from engine.nodes.base import require
+from engine.nodes.convolution import Linear
 from engine.tensor import Shape
+from engine.weights import Weight
 
 _PLAIN = {
     "Abs": "abs", "Erf": "erf", "Exp": "exp", "HardSwish": "hard_swish", "Relu": "relu",
@@ -98,7 +100,21 @@ def _with_constant(b: GraphBuilder, kind: str, x: Computed, constant: Constant, 
         bias = derived("a * b + c", size, lambda a, b, c: a * b + c, before["bias"], weight, bias)
         weight = derived("a * b", size, np.multiply, before["weight"], weight)
         return replace(x, node=b.instead(x.node, norm, b.sources(x.node)[0], weight=weight, bias=bias))
+    if kind == "add" and (biased := _with_bias(b, x, long[0], bias)) is not None:
+        return biased
     return b.apply(Scale(), x, weight=weight, bias=bias) if long == [1] else None
+
+
+def _with_bias(b: GraphBuilder, x: Computed, axis: int, bias: Weight) -> Computed | None:
+    """`x + bias` as one layer, if `x` is an 8-bit one with no bias. Folding it later would lose the codes."""
+    shape, is_reshaped = x.node.spec.shape, isinstance(x.node.op, Reshape)
+    layer = b.sources(x.node)[0] if is_reshaped else x.node
+    if not isinstance(layer.op, Linear) or layer.op.bias or layer.weights["weight"].quantization is None:
+        return None
+    if (shape[axis], math.prod(shape[axis + 1 :])) != (layer.spec.shape[1], math.prod(layer.spec.shape[2:])):
+        return None
+    node = b.add(replace(layer.op, bias=True), *b.sources(layer), name="", weight=layer.weights["weight"], bias=bias)
+    return replace(x, node=b.plain(b.reshape(Computed.of(node), shape)))
 
 
 @operator("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean")

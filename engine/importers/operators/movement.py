@@ -11,8 +11,8 @@ import numpy as np
 from engine.errors import GraphError
 from engine.importers.builder import Computed, FileTensor, GraphBuilder
 from engine.importers.constants import Constant, filled
-from engine.importers.onnx.operators.logic import one_hot, picked
-from engine.importers.onnx.operators.registry import Flag, Numbers, number, numbers, operator
+from engine.importers.operators.logic import one_hot, picked
+from engine.importers.operators.registry import Flag, Numbers, number, numbers, operator
 from engine.importers.patterns import shuffled
 from engine.nodes import Concatenate, Const, Eltwise, Flatten, Pad, Permute, Reshape, Slice, Split
 from engine.nodes.base import require, resolve_axis

@@ -8,9 +8,9 @@ import numpy as np
 
 from engine.importers.builder import Computed, FileTensor, GraphBuilder
 from engine.importers.constants import Constant, derived
-from engine.importers.onnx.operators.arithmetic import combine, negative, scalar
-from engine.importers.onnx.operators.reductions import largest, total
-from engine.importers.onnx.operators.registry import Flag, Numbers, number, operator
+from engine.importers.operators.arithmetic import combine, negative, scalar
+from engine.importers.operators.reductions import largest, total
+from engine.importers.operators.registry import Flag, Numbers, number, operator
 from engine.nodes import Activation, Eltwise
 from engine.nodes.base import require, resolve_axis
 from engine.tensor import Shape

@@ -2,13 +2,11 @@
 
 from typing import Literal
 
-import numpy as np
-
 from engine.importers.builder import TO_NHWC, Computed, FileTensor, GraphBuilder
-from engine.importers.constants import Constant, derived, filled
-from engine.importers.onnx.operators.arithmetic import combine, reciprocal
-from engine.importers.onnx.operators.reductions import mean
-from engine.importers.onnx.operators.registry import Flag, known, operator
+from engine.importers.constants import Constant, derived, filled, reshaped_filters
+from engine.importers.operators.arithmetic import combine, reciprocal
+from engine.importers.operators.reductions import mean
+from engine.importers.operators.registry import Flag, known, operator
 from engine.importers.patterns import attention
 from engine.nodes import (
     BatchNormalization,
@@ -29,7 +27,7 @@ def dense(b: GraphBuilder, x: FileTensor, weight: Weight, **bias: Weight) -> Com
     x, (features, inputs) = b.value(x), weight.shape
     require(x.shape[-1:] == (inputs,), f"shape {x.shape} does not fit a matrix with {inputs} rows")
     if len(x.shape) == 4 and x.axis(-1) == 1:
-        return b.apply(Convolution(features, bias=bool(bias)), x, weight=weight.reshape(features, inputs, 1, 1), **bias)
+        return b.apply(Convolution(features, bias=bool(bias)), x, weight=reshaped_filters(weight, inputs, 1, 1), **bias)
     if isinstance(x.node.op, Reshape) and not x.moved:  # TensorFlow makes a matrix of the pixels first.
         pixels = b.unpermuted(b.sources(x.node)[0])
         if pixels.order == TO_NHWC and pixels.shape[-1] == inputs:
@@ -38,14 +36,10 @@ def dense(b: GraphBuilder, x: FileTensor, weight: Weight, **bias: Weight) -> Com
     return b.reshape(rows, (*x.shape[:-1], features))
 
 
-def _transposed(matrix: Constant) -> Weight:
-    return derived("transposed", matrix.shape[::-1], np.transpose, matrix.weight)
-
-
 @operator("MatMul")
 def matrix_product(b: GraphBuilder, left: FileTensor, right: FileTensor) -> Computed:
     if isinstance(right, Constant) and len(right.shape) == 2:
-        return dense(b, left, _transposed(right))
+        return dense(b, left, right.transposed((1, 0)).filters)
     rows = left.shape if len(left.shape) > 1 else (1, *left.shape)
     columns = right.shape if len(right.shape) > 1 else (*right.shape, 1)
     require(rows[-1] == columns[-2], f"shapes {left.shape} and {right.shape} do not multiply")
@@ -72,7 +66,7 @@ def gemm(
     if transA and rank > 1:
         left = b.value(left).transposed((*range(rank - 2), rank - 1, rank - 2))
     if isinstance(right, Constant):
-        weight = right.weight if transB else _transposed(right)
+        weight = (right if transB else right.transposed((1, 0))).filters
         if alpha != 1:
             weight = derived(("times", alpha), weight.shape, lambda values: values * alpha, weight)
         if isinstance(term, Constant) and term.shape[:-1] in ((), (1,)) and term.size in (1, weight.shape[0]):

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from engine.importers.builder import Computed, FileTensor, GraphBuilder
-from engine.importers.onnx.operators.arithmetic import combine, power
-from engine.importers.onnx.operators.registry import Flag, Numbers, numbers, operator
+from engine.importers.operators.arithmetic import combine, power
+from engine.importers.operators.registry import Flag, Numbers, numbers, operator
 from engine.nodes import Dequantize, Mean, Pooling, Quantize, Softmax
 from engine.nodes.base import resolve_axis
 from engine.tensor import S32
@@ -71,7 +71,11 @@ def global_norm(b: GraphBuilder, x: FileTensor, *, p: int = 2) -> FileTensor:
 
 @operator("Softmax", "LogSoftmax")
 def softmax(b: GraphBuilder, x: FileTensor, *, axis: int | None = None) -> Computed:
-    x, shape, old = b.value(x), x.shape, b.opset < 13
+    return softmax_as_of(b, x, axis, b.opset)
+
+
+def softmax_as_of(b: GraphBuilder, x: FileTensor, axis: int | None, opset: int) -> Computed:
+    x, shape, old = b.value(x), x.shape, opset < 13
     axis = resolve_axis((1 if old else -1) if axis is None else axis, len(shape))
     if old:  # Before opset 13 it works on all the axes from `axis` on, flattened into one.
         long = [i for i in range(axis, len(shape)) if shape[i] > 1]
@@ -79,7 +83,7 @@ def softmax(b: GraphBuilder, x: FileTensor, *, axis: int | None = None) -> Compu
             x = b.reshape(x, (*shape[:axis], -1))
         elif long:
             (axis,) = long
-    if b.operator == "Softmax":
+    if b.operator != "LogSoftmax":
         return b.reshape(b.apply(Softmax(x.axis(axis)), x), shape)
     result = _log_softmax(b, x, axis)
     b.logits[result.node.name] = x.node, x.axis(axis)

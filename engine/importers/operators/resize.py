@@ -8,9 +8,9 @@ import numpy as np
 from engine.graph import MOST_ELEMENTS
 from engine.importers.builder import Computed, FileTensor, GraphBuilder, inverse
 from engine.importers.constants import Constant
-from engine.importers.onnx.operators.arithmetic import combine
-from engine.importers.onnx.operators.layers import dense
-from engine.importers.onnx.operators.registry import Flag, Numbers, numbers, operator
+from engine.importers.operators.arithmetic import combine
+from engine.importers.operators.layers import dense
+from engine.importers.operators.registry import Flag, Numbers, numbers, operator
 from engine.nodes import Resize
 from engine.nodes.base import require, resolve_axis
 from engine.tensor import Array

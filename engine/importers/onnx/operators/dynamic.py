@@ -1,0 +1,83 @@
+"""The dynamic form, whose activations are quantised by their range in each run. Its integers are summed as floats."""
+
+import numpy as np
+
+from engine.importers.builder import Computed, FileTensor, GraphBuilder
+from engine.importers.constants import Constant
+from engine.importers.onnx.operators.types import dequantize, floats
+from engine.importers.operators.arithmetic import clip, combine, negative, scalar
+from engine.importers.operators.layers import matrix_product
+from engine.importers.operators.reductions import largest
+from engine.importers.operators.registry import operator
+from engine.importers.operators.windows import AutoPad, Ints, convolution
+from engine.nodes import Quantize
+from engine.tensor import U8
+
+Zero = FileTensor | None
+
+
+def _peak(b: GraphBuilder, x: Computed) -> Computed:
+    """The largest value, or zero if that is larger. Axes go in the order in which they are cheapest to reduce."""
+    x = Computed.of(x.node)
+    if len(x.shape) == 4:
+        x = largest(b, x, (2, 3))
+    x = largest(b, x, [axis for axis, side in enumerate(x.shape) if side > 1])
+    return b.reshape(b.activate(x, "relu"), ())
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize(b: GraphBuilder, x: FileTensor) -> list[Computed]:
+    """The codes, the scale and the zero point."""
+    x = b.value(x)
+    below = _peak(b, negative(b, x))
+    span = combine(b, "add", _peak(b, x), below)
+    # A division rounds as ONNX's does, which a product with 1 / 255 does not. A tensor of zeros has a scale of 1.
+    scale = combine(b, "add", combine(b, "div", span, b.value(scalar(255))), combine(b, "equal", span, scalar(0)))
+    zero = b.activate(clip(b, combine(b, "div", below, scale), 0, 255), "round")
+    codes = combine(b, "add", b.activate(combine(b, "div", x, scale), "round"), zero)
+    return [b.apply(Quantize(U8), codes), scale, b.apply(Quantize(U8), zero)]
+
+
+def _centred(b: GraphBuilder, codes: FileTensor, zero: Zero, axis: int) -> FileTensor:
+    """Codes less their zero point, of which there may be one for each place on `axis`."""
+    if isinstance(zero, Computed):
+        shape = (-1, *[1] * (len(codes.shape) - 1 - axis % len(codes.shape))) if len(zero.shape) == 1 else zero.shape
+        return combine(b, "sub", floats(b, codes), b.reshape(floats(b, zero), shape))
+    return dequantize(b, codes, Constant.of(np.ones(zero.shape if zero else (), np.float32)), zero, axis=axis)
+
+
+@operator("ConvInteger")
+def conv_integer(
+    b: GraphBuilder, x: FileTensor, w: FileTensor, x_zero: Zero = None, w_zero: Zero = None, *,
+    auto_pad: AutoPad = "NOTSET", dilations: Ints = (), group: int = 1, kernel_shape: Ints = (), pads: Ints = (),
+    strides: Ints = (),
+) -> Computed:  # fmt: skip
+    """Winograd's sums are not whole numbers until they are rounded."""
+    y = convolution(
+        b, _centred(b, x, x_zero, 1), _centred(b, w, w_zero, 0),
+        auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides,
+    )  # fmt: skip
+    return b.activate(y, "round")
+
+
+@operator("MatMulInteger")
+def matmul_integer(b: GraphBuilder, x: FileTensor, w: FileTensor, x_zero: Zero = None, w_zero: Zero = None) -> Computed:
+    return matrix_product(b, _centred(b, x, x_zero, -2), _centred(b, w, w_zero, -1))
+
+
+@operator("com.microsoft.MatMulIntegerToFloat")
+def matmul_to_float(
+    b: GraphBuilder, x: FileTensor, w: FileTensor, x_scale: FileTensor, w_scale: FileTensor,
+    x_zero: Zero = None, w_zero: Zero = None, bias: FileTensor | None = None,
+) -> Computed:  # fmt: skip
+    y = combine(b, "mul", matmul_integer(b, x, w, x_zero, w_zero), combine(b, "mul", x_scale, w_scale))
+    return y if bias is None else combine(b, "add", y, bias)
+
+
+@operator("com.microsoft.DynamicQuantizeMatMul")
+def dynamic_matmul(
+    b: GraphBuilder, x: FileTensor, w: FileTensor, w_scale: FileTensor,
+    w_zero: Zero = None, bias: FileTensor | None = None,
+) -> Computed:  # fmt: skip
+    codes, scale, zero = dynamic_quantize(b, x)
+    return matmul_to_float(b, codes, w, scale, w_scale, zero, w_zero, bias)
