@@ -181,7 +181,7 @@ class Commands(QObject):
         self.find_class = add(menu, "&Heat map for any class…", partial(show, "Classes"), "H")
         menu.addSeparator()
         self.teach = add(menu, "&Teach", partial(show, "Teach"), "Ctrl+T")
-        add(menu, "&Open taught classes…", self._open_lesson)
+        self.open_lesson = add(menu, "&Open taught classes…", self._open_lesson)
         self.undo_teaching = add(menu, "&Undo teaching", state.model.teaching.undo)
 
     def _view_menu(self, menu: QMenu) -> None:

@@ -24,7 +24,7 @@ _LATE = 2.0
 def overlay_for(width: int, height: int, presenting: bool, paired: bool = False, on_right: bool = False) -> Overlay:
     """With `paired`, two top fives stand side by side."""
     unit = min(width / 50, height / 28) if presenting else min(max(min(width / 62, height / 44), 12), 18)
-    unit = min(unit, width / 40) if paired else unit
+    unit = min(unit, width / (66 if presenting else 40)) if paired else unit
     return Overlay(width, height, unit, presenting=presenting, named=presenting or paired, on_right=on_right)
 
 

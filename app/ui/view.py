@@ -331,7 +331,7 @@ class PictureView(QWidget):
         strip_is_dirty = dirty.intersects(QRectF(*overlay.strip_box).toAlignedRect())
         if now.profile is not None and self._state.settings.show_strip and strip_is_dirty:
             overlay.draw_strip(canvas, strip_of(now, now.profile, self._rates))
-        if now.result.answer.maps is not None:
+        if self.maps.shown and now.result.answer.maps is not None:
             self.maps.paint(
                 painter, self.font(), overlay, now.result.answer.maps, self.mirrored, now.beside is not None
             )

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from engine import Options, Session, Stream
 from engine.errors import GraphError
 from engine.nodes import Framing, Normalize
-from engine.options import Options
-from engine.session import Session
-from engine.stream import Stream
+from engine.nodes.picture import Uncropped
 from tests.engine.nodes.running import floats, run
 
 
@@ -51,3 +50,14 @@ def test_the_mean_is_in_rgb_order_whatever_comes_out():
 def test_a_wrong_framing_is_refused(framing):
     with pytest.raises(GraphError, match="'crop'"):
         Stream().picture(framing, Normalize())
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu", "cl"])
+@pytest.mark.parametrize(("height", "width"), [(150, 40), (500, 45), (40, 150)])
+def test_whole_and_tall_pictures_have_pillows_pixels(target, height, width):
+    picture = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    s = Stream().picture(Framing(32, 48, 0.8), Normalize()).output("seen")
+    with Session(s.graph, Options(target)) as session:
+        seen = session.compute({s.graph.inputs[0].name: picture.view(Uncropped)})["seen"][0].transpose(1, 2, 0)
+    apart = np.abs(seen - np.asarray(Image.fromarray(picture).resize((48, 32), Image.Resampling.BICUBIC)))
+    assert apart.max() <= 1 and apart.mean() < 0.01

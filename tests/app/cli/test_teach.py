@@ -1,0 +1,86 @@
+import json
+
+import numpy as np
+import pytest
+
+import engine
+from app import cli
+from engine.teaching import storage
+from tests.app.colour_net import painted, write_picture
+from tests.checkpoints import PREPARATION, write_checkpoint
+
+
+@pytest.fixture(scope="module")
+def backbone(tmp_path_factory):
+    preparation = PREPARATION | {"input_size": [3, 64, 64]}
+    return write_checkpoint(tmp_path_factory.mktemp("backbone"), pretrained_cfg=preparation)
+
+
+def photos(folder, **classes):
+    for name, colour in classes.items():
+        for greys in range(3):
+            write_picture(folder / name / f"{greys}.png", *[colour] * (12 - greys), *["grey"] * greys)
+    return folder
+
+
+def teach(folder, output, network, *more):
+    return cli.run(["teach", str(folder), "--output", str(output), "--network", str(network), *more])
+
+
+def test_a_class_from_each_subfolder(tmp_path, backbone, capsys):
+    folder, output = photos(tmp_path / "set", sky="blue", **{"cafe\u0301": "red"}), tmp_path / "set/taught"
+    (folder / ".git").mkdir()
+    for _ in range(2):  # Its own earlier output is no class, and may be replaced.
+        assert teach(folder, output, backbone, "--json") == 0
+        said = capsys.readouterr()
+    held_out = {"right": 3, "tested": 3, "one_take": False}
+    assert json.loads(said.out)["classes"] == [
+        {"name": n, "examples": 3, "held_out": held_out} for n in ("café", "sky")
+    ]
+    assert not said.err and json.loads((output / "config.json").read_text())["label_names"] == ["café", "sky"]
+    assert teach(photos(tmp_path / "more", lawn="green", Sky="cyan"), output, output) == 0
+    with engine.load(output) as network:
+        answers = [network.classify(painted(colour)).top[0].label for colour in ("red", "blue", "green")]
+    assert answers == ["café", "sky", "lawn"]
+    assert [len(each.examples) for each in storage.start_lesson(str(output)).classes] == [3, 6, 3]
+
+
+def test_nothing_of_the_users_is_replaced(tmp_path, backbone, capsys):
+    folder = photos(tmp_path / "set", sky="blue", rose="red")
+    before = (backbone / "model.safetensors").read_bytes()
+    assert teach(folder, backbone, backbone) == teach(folder, folder, backbone) == 2
+    assert "holds other files" in capsys.readouterr().err and (backbone / "model.safetensors").read_bytes() == before
+    teach(folder, tmp_path / "first", backbone)
+    storage.write_checkpoint(storage.start_lesson(str(tmp_path / "first")), str(backbone), tmp_path / "by hand")
+    assert teach(folder, tmp_path / "by hand", backbone) == 2
+    assert "taught in the window" in capsys.readouterr().err
+
+
+def test_what_cannot_be_used_is_named(tmp_path, backbone, capsys):
+    assert teach(photos(tmp_path / "set", sky="blue"), tmp_path / "out", backbone) == 2
+    assert "at least two classes" in capsys.readouterr().err
+    (photos(tmp_path / "set", rose="red") / "rose/cut.jpg").write_bytes(b"\xff\xd8")
+    assert teach(tmp_path / "set", tmp_path / "out", backbone) == 1
+    assert "cut.jpg" in capsys.readouterr().err and storage.is_taught(tmp_path / "out")
+    (tmp_path / "out" / storage.EXAMPLES).write_bytes(b"damaged")
+    assert teach(tmp_path / "set", tmp_path / "other", tmp_path / "out") == 1
+    assert "examples cannot be read" in capsys.readouterr().err
+    assert teach(tmp_path / "set", tmp_path / "other", "siglip") == 2
+
+
+@pytest.mark.torch
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["vit_small_patch16_224", "mobilenetv3_small_100", "convnext_tiny"])
+def test_timm_loads_it_with_the_same_answers(tmp_path, name):
+    import timm
+    import torch
+    from PIL import Image
+
+    assert teach(photos(tmp_path / "set", sky="blue", rose="red", lawn="green"), tmp_path / "out", name) == 0
+    model = timm.create_model(f"local-dir:{tmp_path / 'out'}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(model.pretrained_cfg))
+    picture = painted("red", "blue", "green", "yellow")
+    with engine.load(tmp_path / "out") as network, torch.no_grad():
+        theirs = model(transform(Image.fromarray(picture))[None]).softmax(1)[0].numpy()
+        np.testing.assert_allclose(network.classify(picture).probabilities, theirs, atol=2e-3)
+        assert network.labels == model.pretrained_cfg["label_names"]

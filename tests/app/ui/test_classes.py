@@ -1,0 +1,51 @@
+"""The Classes panel: searching any network's classes, and typing SigLIP's."""
+
+import psutil
+from PySide6.QtCore import Qt
+from PySide6.QtTest import QTest
+
+from app.model import typed
+from app.model.setup import Setup
+from app.sources.files import samples
+from tests.app.colour_net import write_picture
+
+
+def enter(user, text):
+    QTest.keyClicks(user.window.classes.field, text)
+    user.press(Qt.Key.Key_Return)
+
+
+def test_any_class_has_a_heat_map_by_search(start, tmp_path):
+    user = start(write_picture(tmp_path / "both.png", "red", "red", "cyan"))
+    user.press(Qt.Key.Key_H)
+    enter(user, "CYA")
+    assert user.window.classes.rows.classes == [("cyan", 4)]
+    heat = user.settle().answer.heat
+    assert user.now.request.heat == 4 and heat[:, -1].min() > heat[:, 0].max()
+
+
+def test_typed_classes_join_with_no_compile_and_are_remembered(start, monkeypatch):
+    monkeypatch.setattr(typed, "IDLE_S", 0.5)
+    user = start(samples()[0])
+    user.state.settings.classes = ["a submarine", "a giraffe"]
+    user.commands.type_classes.trigger()
+    user.click(user.window.classes.offer)
+    user.wait(lambda: user.now.typed)
+    assert user.settle().nothing_fits and user.verdict == "Nothing fits"
+    worker, processes = user.model._loader.running.worker, len(psutil.Process().children())
+    user.commands.heat[0].trigger()
+    enter(user, "a cup of  coffee")
+    user.sees("a cup of coffee")
+    result = user.settle()
+    assert not result.nothing_fits and result.answer.heat.shape == (14, 14) and result.request.heat == 0
+    table = user.window.classes.table
+    user.click(table.viewport(), table.visualRect(table.model().index(1, 2)).center())
+    assert list(user.settle().network.info.labels) == ["a cup of coffee", "a giraffe"]
+    user.click(table.viewport(), table.visualRect(table.model().index(1, 2)).center())
+    user.is_told("2 to 5000 classes")
+    assert user.model._loader.running.worker is worker
+    user.wait(lambda: len(psutil.Process().children()) == processes)  # The text tower's has ended.
+    user.window.close()
+    assert start(setup=None, wait=False).now.wanted == Setup(
+        network="siglip", preparation={"classes": ["a cup of coffee", "a giraffe"]}
+    )
