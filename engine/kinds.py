@@ -16,8 +16,10 @@ OTHER_PICTURE = Kind("a picture in a format that cannot be read", "save it as JP
 VIDEO = Kind("a video", "open it in the window, with `nodelens FILE`")
 ONNX = Kind("an ONNX file", "give it with --network")
 SAFETENSORS = Kind("a network's weights", "give it with --network, beside its config.json, or with --data")
-TFLITE = Kind("a TensorFlow Lite network", "convert it to ONNX with tf2onnx, and give that with --network")
-KERAS = Kind("an HDF5 file, such as a Keras network", "convert it to ONNX with tf2onnx, and give that with --network")
+TFLITE = Kind("a TensorFlow Lite network", "give it with --network")
+KERAS = Kind(
+    "an HDF5 file, such as a Keras network", "convert it to TensorFlow Lite or ONNX, and give that with --network"
+)
 ARCHIVE = Kind("an archive or a pickled checkpoint", "unpack it, or export it to ONNX. Pickles are never read")
 NUMPY = Kind("a NumPy array", "`nodelens classify` takes it as an input if its name ends in .npy, or with --expect")
 PROFILE = Kind("a profile that NodeLens exported", "to compare two set-ups, use `nodelens compare` with --vs-* options")

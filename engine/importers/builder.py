@@ -13,7 +13,7 @@ from engine.tensor import Layout, Shape
 from engine.weights import Weight
 
 TO_NCHW, TO_NHWC = Layout.NHWC.axes_to(Layout.NCHW), Layout.NCHW.axes_to(Layout.NHWC)
-_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
 
 @dataclass(frozen=True)

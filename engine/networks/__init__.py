@@ -1,4 +1,4 @@
-"""Networks by name, repository, folder or ONNX file."""
+"""Networks by name, repository, folder or file."""
 
 import logging
 import os
@@ -34,7 +34,7 @@ def load(
     progress: Progress = quiet,
     **keywords: Any,
 ) -> Network:
-    """A built-in name, a repository on huggingface.co, a folder or an `.onnx` file, compiled for a device.
+    """A built-in name, a repository on huggingface.co, a folder or an `.onnx` or `.tflite` file, compiled for a device.
 
     `keywords` are the command's options, which are the fields of `Options` and of `ModelOptions`. `dummies` names
     nodes, stages or patterns to replace with a Dummy; `taps` names inner tensors to keep for `classify(read=...)`.
@@ -56,10 +56,10 @@ def describe(
     given = ModelOptions(**keywords)
     found = locate(network, given.data, progress)
     if isinstance(found, Path):
-        from engine.networks.from_onnx import onnx_model
+        from engine.networks.from_file import file_model
 
         _refuse_typed_classes(os.fspath(network), given)
-        model = onnx_model(found, given.labels, given.input_size, given, given.activation)
+        model = file_model(found, given.labels, given.input_size, given, given.activation)
     elif found.config.is_siglip:
         from engine.networks.siglip import siglip_model
 

@@ -27,7 +27,7 @@ def locate(network: str | Path, data: str | Path | None = None, progress: Progre
         if data is not None:
             raise OptionError(f"{name} has its own weights: --data goes with a built-in name or timm/NAME")
         if path.is_dir():
-            return _onnx_file_in(path) or Checkpoint(path.resolve().name, *timm.from_folder(path))
+            return _file_in(path) or Checkpoint(path.resolve().name, *timm.from_folder(path))
         if path.suffix.lower() != ".safetensors":
             return path
         return Checkpoint(path.parent.resolve().name, timm.from_folder(path.parent)[0], get_weights_accessor(path))
@@ -36,12 +36,13 @@ def locate(network: str | Path, data: str | Path | None = None, progress: Progre
     return Checkpoint(name, *(timm.from_hub(name, progress) if data is None else timm.from_data(name, Path(data))))
 
 
-def _onnx_file_in(folder: Path) -> Path | None:
-    """The folder's ONNX file, unless it has none or is a checkpoint that is read directly."""
-    found = sorted([*folder.glob("[!.]*.onnx")] or folder.glob("onnx/[!.]*.onnx"))
+def _file_in(folder: Path) -> Path | None:
+    """The folder's ONNX file, or else its TensorFlow Lite file, unless it is a checkpoint that is read directly."""
+    found = sorted([*folder.glob("[!.]*.onnx")] or [*folder.glob("onnx/[!.]*.onnx")] or folder.glob("[!.]*.tflite"))
     if not found or timm.is_checkpoint(folder):
         return None
-    found = [file for file in found if file.name == "model.onnx"] or found
+    found = [file for file in found if file.stem == "model"] or found
     if len(found) > 1:
-        raise OptionError(f"{folder} holds {len(found)} ONNX files: name the one to use, such as {found[0]}")
+        kind = "ONNX" if found[0].suffix == ".onnx" else "TensorFlow Lite"
+        raise OptionError(f"{folder} holds {len(found)} {kind} files: name the one to use, such as {found[0]}")
     return found[0]

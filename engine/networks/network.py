@@ -80,13 +80,14 @@ class Network:
     def run(self, *inputs: Array | Mapping[str, Array]) -> Any:
         """Preprocessed float32 NCHW in, (1, classes) out, before softmax.
 
-        An ONNX file takes and returns what it declares: several inputs in order or by name, and a list for
-        several outputs. An open batch is compiled for each length that it meets. The last run's times are in
+        An ONNX or TensorFlow Lite file takes and returns what it declares: several inputs in order or by name, and a
+        list for several outputs. An open batch is compiled for each length that it meets. The last run's times are in
         `session.profile`.
         """
         model, named = self.model, self._named(inputs)
         lengths = {n: len(x) for n, x in named.items() if n in model.open_batches and np.ndim(x) and len(x) > 1}
-        if lengths or (model.batch > 1 and model.framing is not None):
+        # The file's own graph spares an NHWC or 8-bit input its way through float NCHW.
+        if lengths or (model.framing is not None and (model.batch > 1 or model.adapt is not None)):
             with self.session.turn():
                 batched = self._for_batch(lengths)
                 results = batched.run(named)

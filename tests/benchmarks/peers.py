@@ -56,6 +56,23 @@ def ncnn(path, threads, shape):
     return run
 
 
+def litert(path, threads, shape):
+    """With XNNPACK, which is its default."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(path), num_threads=threads)
+    given, wanted = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
+    interpreter.resize_tensor_input(given, shape)
+    interpreter.allocate_tensors()
+
+    def run(x):
+        interpreter.set_tensor(given, x)
+        interpreter.invoke()
+        return interpreter.get_tensor(wanted)
+
+    return run
+
+
 PEERS = {"onnxruntime": onnxruntime, "openvino": openvino, "ncnn": ncnn}
 
 

@@ -1,46 +1,27 @@
 """A file's inputs and outputs, with the types and the order of axes that it declares."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import onnx
 from onnx import helper
 
-from engine.errors import GraphError, InputError, OptionError, SizeFixed, SizeNeeded
-from engine.graph import Graph, Node
-from engine.importers.builder import TO_NCHW, TO_NHWC, Computed, FileTensor, pruned
+from engine.errors import GraphError, InputError
+from engine.graph import Node
+from engine.importers.builder import FileTensor
 from engine.importers.constants import Constant
+from engine.importers.edges import Edges, OpenSides, add_input, finished
 from engine.importers.onnx.file import OnnxFile
 from engine.importers.onnx.host_outputs import HostOutputs
 from engine.importers.onnx.operators.types import DATA_TYPES
 from engine.importers.onnx.translation import Translation
 from engine.importers.operators.movement import Parts
-from engine.importers.quantization import canonical
-from engine.nodes import Dequantize, Input, Output, Permute, Quantize
-from engine.tensor import F16, F32, Array, Layout, Shape, Spec
+from engine.nodes import Output, Quantize
+from engine.tensor import F16, F32, Array
 
 
-class Edges(NamedTuple):
-    graph: Graph
-    declared: Callable[[Mapping[str, Array]], list[Any]]
-    """From the graph's outputs by name to the file's, in order."""
-    log_softmaxes: Mapping[str, tuple[Node, int]]
-
-
-def translated(
-    file: OnnxFile,
-    host: HostOutputs,
-    taken: Collection[str],
-    size: tuple[int, int] | None,
-    insist: bool,
-    batches: Mapping[str, int],
-) -> Edges:
-    """The whole graph, with none of the `taken` names.
-
-    `size` fills a height and width that the file leaves open; with `insist`, it must hold. An open batch is that of
-    `batches`, by the input's name, or else 1.
-    """
+def translated(file: OnnxFile, host: HostOutputs, taken: Collection[str], filling: OpenSides) -> Edges:
+    """The whole graph, with none of the `taken` names."""
     translation = Translation(file, taken)
     b = translation.builder
     if not (inputs := _inputs(file)):
@@ -48,14 +29,10 @@ def translated(
     for given in inputs:
         b.name = str(given.name)
         if (dtype := DATA_TYPES.get(given.type.tensor_type.elem_type)) is None:
-            translation.note(f"an input of type {_type_name(given)} is not supported", b.name)
+            translation.problems.note(f"an input of type {_type_name(given)} is not supported", b.name)
             translation.values[given.name] = None
             continue
-        try:
-            shape, layout = _input_shape(given, size, insist, batches.get(given.name, 1))
-            translation.values[given.name] = _input(translation, Spec(shape, dtype), layout)
-        except (GraphError, OptionError) as error:
-            raise type(error)(f"{file.path}: {error}") from None
+        translation.values[given.name] = add_input(b, file.path, _stated_sides(given), dtype, filling)
     wanted = [output for output in file.model.graph.output if output.name not in host.made]
     known = {output.name for output in wanted}
     wanted += [helper.make_empty_tensor_value_info(name) for name in host.reads if name not in known]
@@ -69,8 +46,8 @@ def translated(
             elif x is not None:
                 outputs[given.name] = _output(translation, given, x).name
         except GraphError as error:
-            translation.note(f"an output: {error}", given.name)
-    translation.finish()
+            translation.problems.note(f"an output: {error}", given.name)
+    translation.problems.finish()
     if not outputs:
         raise InputError(f"{file.path}: none of its outputs depends on its input")
 
@@ -83,8 +60,7 @@ def translated(
             found |= host.compute({name: found[name] for name in host.reads})
         return [found[output.name] for output in file.model.graph.output]
 
-    graph = pruned(b.graph, (node.name for node in (*b.graph.inputs, *b.graph.outputs)))
-    return Edges(canonical(graph), declared, b.logits)
+    return Edges(finished(b), declared, b.logits)
 
 
 def open_batches(file: OnnxFile) -> frozenset[str]:
@@ -109,37 +85,6 @@ def _type_name(given: onnx.ValueInfoProto) -> str:
     if not given.type.HasField("tensor_type"):
         return str(given.type.WhichOneof("value")).removesuffix("_type")
     return str(names.get(given.type.tensor_type.elem_type, "unknown")).lower()
-
-
-def _input_shape(
-    given: onnx.ValueInfoProto, size: tuple[int, int] | None, insist: bool, batch: int
-) -> tuple[Shape, Layout]:
-    sides = _stated_sides(given)
-    last = len(sides) == 4 and sides[3] in (1, 3) and sides[1] not in (1, 3)
-    if sides and sides[0] < 0:
-        sides[0] = batch
-    if len(sides) == 4:
-        sides[1] = 3 if sides[1] < 0 and not last else sides[1]
-        for axis, side in zip((1, 2) if last else (2, 3), size or (), strict=False):
-            if insist and sides[axis] not in (-1, side):
-                fixed = "x".join(map(str, sides[1:3] if last else sides[2:]))
-                raise SizeFixed(f"its input is fixed at {fixed}: leave out --input-size, or export it for that size")
-            sides[axis] = side if sides[axis] < 0 else sides[axis]
-    if min(sides, default=0) < 0:
-        problem = f"it leaves the size of its input {given.name!r} open"
-        if len(sides) == 4:
-            raise SizeNeeded(f"{problem}: give --input-size, such as 224")
-        raise GraphError(f"{problem}: export it with a fixed one")
-    return tuple(sides), Layout.NHWC if last else Layout.NCHW
-
-
-def _input(translation: Translation, spec: Spec, layout: Layout) -> Computed:
-    b = translation.builder
-    x = Computed.of(b.graph.add(b.name, Input(spec, layout)))
-    if layout is Layout.NHWC:
-        x = Computed(b.add(Permute(TO_NCHW), x.node, name=b.unused(f"{b.name}.to_nchw")), TO_NHWC)
-    b.reserved.add(b.name)
-    return replace(x, node=b.add(Dequantize(F16), x.node)) if spec.dtype == F16 else x
 
 
 def _output(translation: Translation, given: onnx.ValueInfoProto, x: FileTensor) -> Node:

@@ -6,23 +6,19 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto, helper, numpy_helper
 
 from engine import kinds
-from engine.accessors.base import stamp
 from engine.errors import InputError
 from engine.importers.constants import Constant
-from engine.tensor import Array
+from engine.importers.stored import LEFT_ON_DISK, StoredFile
 from engine.text import reason
-from engine.weights import Weight, digest
 
 OLDEST_OPSET = 7
 MOST_FIELDS = 1_000_000
 """The most fields in one message. It bounds the time that is spent on a file of another kind."""
-_LEFT_ON_DISK = 256
 _PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin")
 
 
@@ -31,9 +27,7 @@ class OnnxFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        if not path.is_file():
-            raise InputError(f"{path}: it is not a regular file")
-        self._stamps = {path: stamp(path)}
+        self._files = {path: StoredFile(path)}
         try:
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 self.model, spans = _skim(content)
@@ -70,25 +64,24 @@ class OnnxFile:
             if span is None:
                 return Constant.of(numpy_helper.to_array(tensor))
             if len(span) != math.prod(shape) * dtype.itemsize:  # Several values to a byte, or damage.
-                packed = self._read(path, span).tobytes()
+                packed = self._files[path].read(span).tobytes()
                 return self.constant(
                     TensorProto(name=tensor.name, dims=shape, data_type=tensor.data_type, raw_data=packed)
                 )
         except (KeyError, ValueError, TypeError, OverflowError) as error:
             raise InputError(f"{self.path}: it is damaged at the tensor {tensor.name!r} ({reason(error)})") from None
-        fingerprint = digest(self._stamps[path], span, shape, dtype.name)
-        return Constant(Weight(shape, fingerprint, lambda: self._read(path, span).view(dtype).reshape(shape)), dtype)
+        return self._files[path].constant(span, shape, dtype)
 
     def _external(self, tensor: TensorProto, expected: int) -> tuple[Path, range]:
         stated = {entry.key: entry.value for entry in tensor.external_data}
         location = PureWindowsPath(stated["location"])  # Reads both kinds of separator, and drives.
         path = self.path.parent.joinpath(*location.parts)
-        if path not in self._stamps:
+        if path not in self._files:
             if location.anchor or ".." in location.parts or not self._may_read(Path(os.path.realpath(path))):
                 raise InputError(f"{self.path}: it points outside its folder, at {stated['location']!r}")
             if not os.path.isfile(path):  # noqa: PTH113 - never raises
                 raise InputError(f"{self.path}: its weights are in {stated['location']!r}, which is not beside it")
-            self._stamps[path] = stamp(path)
+            self._files[path] = StoredFile(path)
         size, start = path.stat().st_size, int(stated.get("offset", 0))
         stop = start + int(stated.get("length", min(expected, size - start)))
         if not 0 <= start <= stop <= size:
@@ -103,15 +96,6 @@ class OnnxFile:
         folder = self.path.parent.resolve()
         caches = [parent for parent in folder.parents if os.path.isfile(parent / "CACHEDIR.TAG")]  # noqa: PTH113
         return real.parent == self.path.resolve().parent or real.is_relative_to(caches[0] if caches else folder)
-
-    def _read(self, path: Path, span: range) -> Array:
-        try:
-            content = np.fromfile(path, np.uint8, len(span), offset=span.start)
-        except OSError as error:
-            raise InputError(f"{path}: {reason(error)}") from None
-        if stamp(path) != self._stamps[path]:
-            raise InputError(f"{path}: it changed after the graph was built: load the network again")
-        return content
 
     def _modernise(self) -> None:
         """Local functions are spelt out, and operators from before broadcasting are brought up to date."""
@@ -160,7 +144,7 @@ def _skim(content: mmap.mmap) -> tuple[onnx.ModelProto, list[range | None]]:
             rest, found = _apart(
                 content, whole, [TensorProto.RAW_DATA_FIELD_NUMBER, TensorProto.FLOAT_DATA_FIELD_NUMBER]
             )
-            span = found[0] if len(found) == 1 and len(found[0]) > _LEFT_ON_DISK else None
+            span = found[0] if len(found) == 1 and len(found[0]) > LEFT_ON_DISK else None
             model.graph.initializer.add().MergeFromString(rest if span else content[whole.start : whole.stop])
             spans.append(span)
     return model, spans

@@ -1,6 +1,5 @@
 """Translates a file's nodes one at a time, and collects every reason to refuse the file."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,17 +20,14 @@ from engine.importers.onnx.folding import fold, foldable, inferred
 from engine.importers.onnx.integers import Integers, Translate
 from engine.importers.onnx.operators import OPERATORS
 from engine.importers.onnx.operators.types import DATA_TYPES
+from engine.importers.problems import FAULTS, Problems
 from engine.nodes import Dummy
 from engine.nodes.base import require
 from engine.tensor import Spec
-from engine.text import printable, reason
 
-_FAULTS = (GraphError, ValueError, IndexError, KeyError, TypeError, ArithmeticError, RecursionError)
-"""The errors that invalid attributes and constants can raise."""
 _SHAPES = ("Shape", "Size")
 _WITHDRAWN = ("ImageScaler",)
 """Operators that ONNX has dropped, and that old files still hold."""
-_MOST_PROBLEMS = 8
 
 
 class Translation:
@@ -42,7 +38,7 @@ class Translation:
         self.builder = GraphBuilder(file.path.name, file.opset)
         self.integers = Integers(self.builder)
         self.values: dict[str, FileTensor | None] = {**dict.fromkeys(file.texts), **file.constants}
-        self._problems: dict[str, list[str]] = defaultdict(list)
+        self.problems = Problems(file.path)
         self._needed: set[str] = set()
         self._unfolded: set[str] = set()
         """Tensors that would be constants if the shapes after a refused node were known."""
@@ -50,29 +46,12 @@ class Translation:
         self._context = onnx.checker.C.CheckerContext()
         self._context.ir_version, self._context.opset_imports = onnx.IR_VERSION, {"": file.opset}
 
-    def note(self, problem: str, where: str) -> None:
-        self._problems[problem].append(where)
-
-    def finish(self) -> None:
-        """Refuse the file if anything was noted: each problem with its count and one example, the commonest first."""
-        if not self._problems:
-            return
-        problems = sorted(self._problems.items(), key=lambda entry: -len(entry[1]))
-        lines = [f"{self.file.path} has parts that cannot be run:"]
-        for problem, (first, *others) in problems[:_MOST_PROBLEMS]:
-            where = f"{len(others) + 1} nodes, such as {first[-80:]!r}" if others else repr(first[-80:])
-            lines.append(f"  {problem[:160]}: {where}")
-        if problems[_MOST_PROBLEMS:]:
-            lines.append(f"  and {len(problems) - _MOST_PROBLEMS} more")
-        lines.append("Export it again without them. docs/networks.md lists the operators that can be run.")
-        raise GraphError("\n".join(map(printable, lines)))
-
     def translate(self, graph: onnx.GraphProto, outputs: Sequence[str]) -> list[FileTensor | None]:
         """Those tensors of the graph. Nodes that none of them depends on are passed over."""
         b = self.builder
         nodes, names = self._ordered(graph.node, outputs), []
         for name in sorted(self._needed.intersection(self.file.texts)):
-            self.note("a tensor of text is not supported", name)
+            self.problems.note("a tensor of text is not supported", name)
         for node in nodes:
             names.append(b.unused(str(node.name or next(filter(None, node.output)))))
             b.reserved.add(names[-1])
@@ -109,7 +88,7 @@ class Translation:
         kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
         standard = kind == node.op_type and isinstance(kind, str) and onnx.defs.has(kind, self.file.opset)
         if not standard and kind not in _WITHDRAWN and not (kind != node.op_type and kind in OPERATORS):
-            self.note(f"the operator {kind} is not supported", name)
+            self.problems.note(f"the operator {kind} is not supported", name)
             return {}
         if kind == node.op_type:
             node.domain = ""
@@ -118,10 +97,11 @@ class Translation:
             results = self._translated(node, kind, name, inputs)
             lacking = [output for output in node.output if output in self._needed and output not in results]
             if results and lacking:
-                self.note(f"{kind}: its output number {list(node.output).index(lacking[0]) + 1} is not supported", name)
-        except _FAULTS as error:
-            # The node's name is removed from the message, so that equal problems are counted together.
-            self.note(f"{kind}: {reason(error).partition('): ')[2] if str(error).startswith('node ') else error}", name)
+                self.problems.note(
+                    f"{kind}: its output number {list(node.output).index(lacking[0]) + 1} is not supported", name
+                )
+        except FAULTS as error:
+            self.problems.note_fault(kind, error, name)
             results = {}
         return results or self._stand_ins(node, inputs)
 
@@ -156,11 +136,11 @@ class Translation:
             require(folded, "the shape of its output depends on values")
             return folded
         if kind not in OPERATORS:
-            self.note(f"the operator {kind} is not supported", name)
+            self.problems.note(f"the operator {kind} is not supported", name)
             return {}
         objections = OPERATORS[kind].objections(attributes)
         for objection in objections:
-            self.note(f"{kind}: {objection}", name)
+            self.problems.note(f"{kind}: {objection}", name)
         if objections or not complete:
             return {}
         try:
@@ -190,7 +170,7 @@ class Translation:
         }
         results: dict[str, FileTensor] = {}
         if len(kinds) == len(inputs) and _has_schema(node):
-            with suppress(*_FAULTS):
+            with suppress(*FAULTS):
                 for name, (shape, dtype) in inferred(node, self.file.opset, kinds).items():
                     spec = Spec(shape, DATA_TYPES[helper.np_dtype_to_tensor_dtype(dtype)])
                     results[name] = Computed.of(self.builder.add(Dummy(spec)))

@@ -79,13 +79,17 @@ def transpose(b: GraphBuilder, x: FileTensor, *, perm: Sequence[int] = ()) -> Co
     return replace(b.value(x).transposed(order), transposer=b.name)
 
 
-@operator("DepthToSpace", "SpaceToDepth")
-def blocks(b: GraphBuilder, x: FileTensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Computed:
+@operator("SpaceToDepth")
+def space_to_depth(b: GraphBuilder, x: FileTensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Computed:
     (batch, channels, height, width), n = x.shape, blocksize
-    if b.operator == "SpaceToDepth":
-        split = b.reshape(x, (batch, channels, height // n, n, width // n, n))
-        order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-        return b.reshape(transpose(b, split, perm=order), (batch, -1, height // n, width // n))
+    split = b.reshape(x, (batch, channels, height // n, n, width // n, n))
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return b.reshape(transpose(b, split, perm=order), (batch, -1, height // n, width // n))
+
+
+@operator("DepthToSpace")
+def depth_to_space(b: GraphBuilder, x: FileTensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Computed:
+    (batch, _, height, width), n = x.shape, blocksize
     split = b.reshape(x, (batch, n, n, -1, height, width) if mode == "DCR" else (batch, -1, n, n, height, width))
     order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
     return b.reshape(transpose(b, split, perm=order), (batch, -1, height * n, width * n))
@@ -123,7 +127,7 @@ def concatenate(b: GraphBuilder, *inputs: FileTensor, axis: int) -> Computed:
     return replace(anchor, node=b.add(Concatenate(anchor.axis(axis)), *(b.like(x, anchor.order) for x in parts)))
 
 
-def _sliced(b: GraphBuilder, x: FileTensor, axis: int, start: int, stop: int | None, step: int = 1) -> Computed:
+def sliced(b: GraphBuilder, x: FileTensor, axis: int, start: int | None, stop: int | None, step: int = 1) -> Computed:
     x = b.value(x)
     _, taken = Slice(axis, start, stop, step).selection(x.shape)
     if taken == range(x.shape[axis]):
@@ -147,7 +151,7 @@ def slice_of(
     along, strides = numbers(axes, "axes") or range(len(firsts)), numbers(steps, "steps") or [1] * len(firsts)
     for axis, start, stop, step in zip(along, firsts, numbers(ends, "ends"), strides, strict=True):
         # Going backwards from before the start, ONNX takes the first place and Python takes none.
-        x = _sliced(b, x, axis, max(start, -x.shape[resolve_axis(axis, len(x.shape))]), stop, step)
+        x = sliced(b, x, axis, max(start, -x.shape[resolve_axis(axis, len(x.shape))]), stop, step)
     return x
 
 
@@ -210,10 +214,10 @@ def gather(b: GraphBuilder, x: FileTensor, indices: FileTensor, *, axis: int = 0
     places = [i % side for i in given]
     steps = {after - before for before, after in pairwise(places)} or {1}
     if len(steps) == 1 and (step := steps.pop()):
-        taken = _sliced(b, x, axis, places[0], places[-1] + step if places[-1] + step >= 0 else None, step)
+        taken = sliced(b, x, axis, places[0], places[-1] + step if places[-1] + step >= 0 else None, step)
     else:
         require(len(places) <= MOST_GATHERED, f"it may take at most {MOST_GATHERED} unevenly spaced indices")
-        taken = concatenate(b, *(_sliced(b, x, axis, i, i + 1) for i in places), axis=axis)
+        taken = concatenate(b, *(sliced(b, x, axis, i, i + 1) for i in places), axis=axis)
     return b.reshape(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
@@ -232,5 +236,5 @@ def pad(
     require(len(amounts) == 2 * len(along), f"pads {amounts} do not fit shape {x.shape}")
     for axis, before, after in zip(along, amounts, amounts[len(along) :], strict=False):
         edges[x.axis(axis)] = max(before, 0), max(after, 0)
-        x = _sliced(b, x, axis, max(-before, 0), min(after, 0) or None)
+        x = sliced(b, x, axis, max(-before, 0), min(after, 0) or None)
     return b.apply(Pad(tuple(edges), number(value, "value", 0), mode), x) if any(map(any, edges)) else x

@@ -85,16 +85,16 @@ def softmax_as_of(b: GraphBuilder, x: FileTensor, axis: int | None, opset: int) 
             (axis,) = long
     if b.operator != "LogSoftmax":
         return b.reshape(b.apply(Softmax(x.axis(axis)), x), shape)
-    result = _log_softmax(b, x, axis)
-    b.logits[result.node.name] = x.node, x.axis(axis)
-    return b.reshape(result, shape)
+    return b.reshape(log_softmax(b, x, axis), shape)
 
 
-def _log_softmax(b: GraphBuilder, x: Computed, axis: int) -> Computed:
+def log_softmax(b: GraphBuilder, x: Computed, axis: int) -> Computed:
     """`x - max - log(1 + rest)`. Summing the maximum's own 1 with the rest would round a small rest away."""
     shifted = combine(b, "sub", x, largest(b, x, [axis]))
     below = b.activate(shifted, "hard_sigmoid", -1e30, 0)
     count = b.apply(Dequantize(S32), b.apply(Quantize(S32), total(b, below, [axis])))
     ties = b.activate(count, "linear", -1, x.shape[axis] - 1)
     rest = combine(b, "add", total(b, combine(b, "mul", b.activate(shifted, "exp"), below), [axis]), ties)
-    return combine(b, "sub", shifted, b.activate(b.activate(rest, "log"), "softplus"))
+    result = combine(b, "sub", shifted, b.activate(b.activate(rest, "log"), "softplus"))
+    b.logits[result.node.name] = x.node, x.axis(axis)
+    return result

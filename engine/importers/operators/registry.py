@@ -47,9 +47,9 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str) -> Callable[[T], T]:
+def operator(*names: str, table: dict[str, Operator] = OPERATORS) -> Callable[[T], T]:
     def register(translate: T) -> T:
-        OPERATORS.update(dict.fromkeys(names, Operator(translate)))
+        table.update(dict.fromkeys(names, Operator(translate)))
         return translate
 
     return register

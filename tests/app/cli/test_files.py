@@ -83,7 +83,7 @@ def test_linked_folders_are_followed_and_a_broken_one_is_named(quick, folder):
         ("classify list.txt", "a text file, not a picture"),
         ("classify photo.jxl", "a picture in a format that cannot be read: save it as JPEG or PNG"),
         ("classify a.png --network a.png", "a picture, not an ONNX file"),
-        ("classify a.png --network m.tflite", "a TensorFlow Lite network, not an ONNX file"),
+        ("classify m.tflite", "a TensorFlow Lite network, not a picture"),
         ("classify a.png --network net/config.json", "a network's config, not an ONNX file: give its folder"),
         ("classify a.png --labels net/colours.onnx", "an ONNX file, not a text file"),
         ("classify a.png --labels names.xlsx", "a spreadsheet: save it as CSV"),

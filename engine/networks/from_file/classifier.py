@@ -13,7 +13,7 @@ from engine.importers.builder import TO_NCHW, TO_NHWC, pruned
 from engine.networks.preprocessing import Preprocessing
 from engine.networks.scores import are_probabilities
 from engine.stream import Stream
-from engine.tensor import F32, Array, DataType, Layout, Shape
+from engine.tensor import F32, Array, Layout, Shape
 
 OWN_NAMES = ("picture", "crop", "resize", "normalize", "repeat", "preprocess.profile")
 """Of the nodes before the file's own."""
@@ -48,15 +48,10 @@ def scores_of(graph: Graph, batch: int) -> Node:
     raise _no_classifier(graph, f"any of {_listed(found)} might hold the classes' scores: name that output `logits`")
 
 
-def fits(preprocessing: Preprocessing, dtype: DataType) -> bool:
-    """Whether an integer type can hold all 256 normalised levels as distinct values."""
-    normalize, limits = preprocessing.stage(1, 1)[1], np.iinfo(dtype.numpy)
-    ends = (np.array([[0], [255]]) - normalize.mean) * normalize.scale
-    return bool(min(normalize.scale) > 0.99 and ends.min() > limits.min - 1 and ends.max() < limits.max + 1)
-
-
-def with_picture(graph: Graph, preprocessing: Preprocessing) -> tuple[Graph, nodes.Framing, Callable[[Array], Array]]:
-    """The graph starting from a picture, and what turns the file's input into the tensor `normalize`."""
+def with_picture(
+    graph: Graph, preprocessing: Preprocessing
+) -> tuple[Graph, nodes.Framing, Callable[[Array], Array] | None]:
+    """The graph starting from a picture, and what turns the file's input into the tensor `normalize`, if it differs."""
     (given,), (batch, channels, height, width) = graph.inputs, picture_shape(graph)
     framing, normalize = preprocessing.stage(height, width)
     s = Stream(graph.name).picture(framing, normalize)
@@ -77,10 +72,11 @@ def with_picture(graph: Graph, preprocessing: Preprocessing) -> tuple[Graph, nod
             s.graph.add(node.name, node.op, [renamed.get(name, name) for name in node.inputs], node.weights)
 
     def adapt(x: Array) -> Array:
-        x = x.transpose(TO_NCHW) if last else x
+        x = nodes.Dequantize(given.spec.dtype).compute([x.transpose(TO_NCHW) if last else x], {})
         return np.ascontiguousarray(x if channels == 3 else x.repeat(3, 1), np.float32)
 
-    return pruned(s.graph, (node.name for node in graph.outputs)), framing, adapt
+    differs = last or channels == 1 or given.spec.dtype != F32
+    return pruned(s.graph, (node.name for node in graph.outputs)), framing, adapt if differs else None
 
 
 def _channels_last(node: Node) -> bool:

@@ -1,41 +1,46 @@
-"""A classifier from an ONNX file: the imported graph, with a picture before it and scores after it."""
+"""A classifier from an ONNX or TensorFlow Lite file: its graph, with a picture before it and scores after it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from engine import nodes
-from engine.errors import InputError, PreprocessingNeeded, UnfitPreprocessing
-from engine.graph import Graph, Node
-from engine.importers.onnx.edges import Edges, open_batches, translated
-from engine.importers.onnx.file import OnnxFile
-from engine.importers.onnx.host_outputs import HostOutputs
+from engine import kinds, nodes
+from engine.errors import InputError, PreprocessingNeeded
+from engine.errors import UnfitPreprocessing as UnfitPreprocessing
+from engine.graph import Graph as Graph
+from engine.graph import Node
+from engine.importers.edges import Edges, OpenSides
+from engine.importers.onnx.file import OnnxFile as OnnxFile
+from engine.importers.onnx.host_outputs import HostOutputs as HostOutputs
 from engine.labels import Labels
 from engine.networks.config import CONFIG, Config
 from engine.networks.features import last_feature_map
-from engine.networks.from_onnx import classifier
-from engine.networks.from_onnx.metadata import stated_in
+from engine.networks.from_file import classifier
+from engine.networks.from_file.levels import preprocessing_for
+from engine.networks.from_file.source import Source
 from engine.networks.model import Model
-from engine.networks.preprocessing import PRESETS, InputSize, Overrides, Preprocessing, sides
+from engine.networks.preprocessing import PRESETS, InputSize, Overrides, sides
+from engine.networks.preprocessing import Preprocessing as Preprocessing
 from engine.networks.scores import append_scores, choose_activation, width_of
 
 
-def onnx_model(
+def file_model(
     path: Path, labels: Labels | None, input_size: InputSize | None, overrides: Overrides, activation: str | None
 ) -> Model:
     """A fault that affects only `classify`, such as no preprocessing, is not raised but kept as the `refusal`."""
-    file = OnnxFile(path)
-    host = HostOutputs(file)
+    source = _source(path)
     refusal: InputError | None = None
     try:
-        config = _config(file, host, labels)
+        config = _config(path.parent, source.stated(), labels)
     except InputError as error:
         config, refusal = Config(), error
     size = config.size if input_size is None else sides(input_size)
-    translate = partial(translated, file, host, classifier.OWN_NAMES, size, input_size is not None)
+
+    def translate(batches: Mapping[str, int]) -> Edges:
+        return source.translate(classifier.OWN_NAMES, OpenSides(size, input_size is not None, batches))
+
     edges = translate({})
-    model = replace(_bare(edges), open_batches=open_batches(file), for_batch=lambda lengths: _bare(translate(lengths)))
+    model = replace(_bare(edges), open_batches=source.open_batches, for_batch=lambda lengths: _bare(translate(lengths)))
     try:
         batch, _, *fixed = classifier.picture_shape(edges.graph)
         output = classifier.scores_of(edges.graph, batch)
@@ -52,7 +57,7 @@ def onnx_model(
     if size not in (None, tuple(fixed)):
         refusal = _other_size(path, config, *fixed)
     model = _with_scores(replace(model, batch=batch, classes=classes), output, activation, edges.log_softmaxes)
-    preprocessing = _preprocessing(edges.graph, config.preprocessing, overrides)
+    preprocessing = preprocessing_for(path.name, edges.graph.inputs[0].spec.dtype, config.preprocessing, overrides)
     if refusal or not preprocessing.normalises:
         needed = PreprocessingNeeded(
             f"{path.name} does not say how its pictures are prepared, and a wrong guess gives plausible wrong answers: "
@@ -67,12 +72,22 @@ def onnx_model(
     )  # fmt: skip
 
 
-def _config(file: OnnxFile, host: HostOutputs, labels: Labels | None) -> Config:
-    folder = file.path.parent
+def _source(path: Path) -> Source:
+    """By the file's content, else by its suffix. Each format's package is slow to import."""
+    kind = kinds.kind_of(path)
+    if kind == kinds.TFLITE or (kind != kinds.ONNX and path.suffix.lower() == ".tflite"):
+        from engine.networks.from_file import tflite
+
+        return tflite.source(path)
+    from engine.networks.from_file import onnx
+
+    return onnx.source(path)
+
+
+def _config(folder: Path, own: Config, labels: Labels | None) -> Config:
     # A repository on the hub keeps its configs at the top, and its ONNX files in a folder of that name.
     above = folder.name == "onnx" and not (folder / CONFIG).exists()
     beside = Config.within(folder.parent if above else folder) or Config()
-    own = stated_in(file.path.name, file.metadata, host.labels)
     # A ZipMap's keys may be plain numbers, which any names replace.
     numbers = all(name.isdecimal() for name in own.labels or ())
     return beside.joined(replace(own, labels=None) if labels is not None or (numbers and beside.labels) else own)
@@ -101,17 +116,3 @@ def _other_size(path: Path, config: Config, height: int, width: int) -> InputErr
         f"{config.source} states an input of {config.size[0]}x{config.size[1]}, but {path.name} takes "
         f"{height}x{width}: mend it, or give --input-size {height}x{width} if it does belong to this network"
     )
-
-
-def _preprocessing(graph: Graph, stated: Preprocessing, overrides: Overrides) -> Preprocessing:
-    """A network with a uint8 input takes the picture's levels as they are, and normalises them itself."""
-    dtype = graph.inputs[0].spec.dtype
-    if dtype.storage == "uint8":
-        stated = stated._replace(mean=None, std=None).over(PRESETS["raw"])
-    preprocessing = overrides.apply(stated)
-    if dtype.numpy.kind in "iu" and preprocessing.normalises and not classifier.fits(preprocessing, dtype):
-        advice = "--preprocess raw" if dtype.numpy.kind == "u" else "--mean 128 --std 1"
-        raise UnfitPreprocessing(
-            f"{graph.name} takes {dtype.storage}, which cannot hold pixels so prepared: try {advice}"
-        )
-    return preprocessing

@@ -1,0 +1,69 @@
+"""What every format's inputs and outputs share: open sides, channels that come last, and the finished graph."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from engine.errors import GraphError, OptionError, SizeFixed, SizeNeeded
+from engine.graph import Graph, Node
+from engine.importers.builder import TO_NCHW, TO_NHWC, Computed, GraphBuilder, pruned
+from engine.importers.quantization import canonical
+from engine.nodes import Dequantize, Input, Permute
+from engine.tensor import F16, Array, DataType, Layout, Shape, Spec
+
+
+class Edges(NamedTuple):
+    graph: Graph
+    declared: Callable[[Mapping[str, Array]], list[Any]]
+    """From the graph's outputs by name to the file's, in order."""
+    log_softmaxes: Mapping[str, tuple[Node, int]]
+
+
+class OpenSides(NamedTuple):
+    """What fills the sides that a file leaves open."""
+
+    size: tuple[int, int] | None
+    """A height and a width."""
+    insist: bool
+    """Whether a file that is fixed at another size is refused."""
+    batches: Mapping[str, int]
+    """By the input's name. One that is not named has a batch of 1."""
+
+
+def add_input(b: GraphBuilder, path: Path, sides: Sequence[int], dtype: DataType, filling: OpenSides) -> Computed:
+    """Under the builder's current name. An open side is -1."""
+    try:
+        shape, layout = _input_shape(b.name, list(sides), filling.size, filling.insist, filling.batches.get(b.name, 1))
+        x = Computed.of(b.graph.add(b.name, Input(Spec(shape, dtype), layout)))
+    except (GraphError, OptionError) as error:
+        raise type(error)(f"{path}: {error}") from None
+    if layout is Layout.NHWC:
+        x = Computed(b.add(Permute(TO_NCHW), x.node, name=b.unused(f"{b.name}.to_nchw")), TO_NHWC)
+    b.reserved.add(b.name)
+    return replace(x, node=b.add(Dequantize(F16), x.node)) if dtype == F16 else x
+
+
+def finished(b: GraphBuilder) -> Graph:
+    return canonical(pruned(b.graph, (node.name for node in (*b.graph.inputs, *b.graph.outputs))))
+
+
+def _input_shape(
+    name: str, sides: list[int], size: tuple[int, int] | None, insist: bool, batch: int
+) -> tuple[Shape, Layout]:
+    last = len(sides) == 4 and sides[3] in (1, 3) and sides[1] not in (1, 3)
+    if sides and sides[0] < 0:
+        sides[0] = batch
+    if len(sides) == 4:
+        sides[1] = 3 if sides[1] < 0 and not last else sides[1]
+        for axis, side in zip((1, 2) if last else (2, 3), size or (), strict=False):
+            if insist and sides[axis] not in (-1, side):
+                fixed = "x".join(map(str, sides[1:3] if last else sides[2:]))
+                raise SizeFixed(f"its input is fixed at {fixed}: leave out --input-size, or export it for that size")
+            sides[axis] = side if sides[axis] < 0 else sides[axis]
+    if min(sides, default=0) < 0:
+        problem = f"it leaves the size of its input {name!r} open"
+        if len(sides) == 4:
+            raise SizeNeeded(f"{problem}: give --input-size, such as 224")
+        raise GraphError(f"{problem}: export it with a fixed one")
+    return tuple(sides), Layout.NHWC if last else Layout.NCHW

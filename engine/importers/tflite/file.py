@@ -1,0 +1,196 @@
+"""Reading a TensorFlow Lite file into plain records. All that follows an offset in its flatbuffer happens here."""
+
+import math
+import re
+import struct
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tflite
+
+from engine import kinds
+from engine.errors import InputError
+from engine.graph import MOST_NODES
+from engine.importers.constants import Constant
+from engine.importers.stored import LEFT_ON_DISK, StoredFile
+from engine.tensor import Array, Shape
+from engine.text import reason
+
+DAMAGE = (struct.error, IndexError, KeyError, TypeError, ValueError, OverflowError)
+"""What following a wrong offset raises."""
+
+_VERSION = 3
+_MOST_AXES, _MOST_OPERANDS, _LONGEST_NAME = 8, 4096, 1000
+_TYPES = ("FLOAT16", "FLOAT32", "FLOAT64", "INT8", "INT16", "INT32", "INT64", "UINT8", "BOOL")
+
+
+class Tensor(NamedTuple):
+    name: str
+    sides: Shape
+    """-1 for one that is open."""
+    type: str
+    """In lower case, so NumPy's name for it where NumPy has one."""
+    scales: Array
+    """Empty for a tensor that is not quantised."""
+    zero_points: Array
+    axis: int
+    """Of several scales."""
+    stored: Constant | None
+    is_state: bool
+    flaw: str
+    """Why it cannot be used, if it cannot."""
+
+
+class Operator(NamedTuple):
+    kind: str
+    inputs: tuple[int, ...]
+    """-1 for one that is left out."""
+    outputs: tuple[int, ...]
+    options: dict[str, Any]
+    """By the schema's names."""
+
+
+class TfliteFile:
+    """The first subgraph's `tensors`, `operators`, `inputs` and `outputs`, and the flatbuffer of its `metadata`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._file = path, StoredFile(path)
+        self._content = self._file.read(range(path.stat().st_size)).tobytes()
+        if not tflite.Model.ModelBufferHasIdentifier(self._content, 0):
+            cause = kinds.misplaced(path, kinds.TFLITE) or "it is damaged, or not a TensorFlow Lite file"
+            raise InputError(f"{path}: {cause if self._content else 'the file is empty'}")
+        try:
+            self._parse(tflite.Model.GetRootAs(self._content))
+        except DAMAGE as error:
+            detail = f" ({reason(error)})" if isinstance(error, _Inconsistent) else ""
+            raise InputError(f"{path}: it is damaged or cut short{detail}") from None
+        finally:
+            del self._content
+
+    def _parse(self, model: Any) -> None:
+        _expect(model.Version() == _VERSION, f"its schema's version is {model.Version()}, not {_VERSION}")
+        _expect(model.SubgraphsLength(), "it holds no graph")
+        names = [_kind(code) for code in _each(model.OperatorCodes, model.OperatorCodesLength())]
+        if "edgetpu-custom-op" in names:
+            raise InputError(
+                f"{self.path}: it is compiled for an Edge TPU, and only that can run it: "
+                "give the file that it was compiled from, whose name usually lacks `_edgetpu`"
+            )
+        graph = model.Subgraphs(0)
+        if graph.OperatorsLength() > MOST_NODES:
+            raise InputError(f"{self.path}: a graph may have at most {MOST_NODES} nodes")
+        self.tensors = [self._tensor(model, tensor) for tensor in _each(graph.Tensors, graph.TensorsLength())]
+        self.inputs, self.outputs = self._operands(graph)
+        self.operators = [
+            Operator(names[operator.OpcodeIndex()], *self._operands(operator), _options(operator))
+            for operator in _each(graph.Operators, graph.OperatorsLength())
+        ]
+        _expect(self.inputs and self.outputs and min(self.inputs) >= 0, "it lacks an input or an output")
+        entries = {entry.Name(): entry.Buffer() for entry in _each(model.Metadata, model.MetadataLength())}
+        span = self._span(model, entries[b"TFLITE_METADATA"]) if b"TFLITE_METADATA" in entries else range(0)
+        self.metadata = self._content[span.start : span.stop]
+
+    def _operands(self, table: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        inputs = tuple(_each(table.Inputs, table.InputsLength(), _MOST_OPERANDS))
+        outputs = tuple(_each(table.Outputs, table.OutputsLength(), _MOST_OPERANDS))
+        count = len(self.tensors)
+        _expect(all(-1 <= i < count for i in inputs) and all(0 <= i < count for i in outputs), "a tensor is missing")
+        return inputs, outputs
+
+    def _span(self, model: Any, index: int) -> range:
+        """Where a buffer's bytes lie. Large files keep them after the flatbuffer."""
+        _expect(index < max(model.BuffersLength(), 1), "a buffer is missing")
+        if index == 0:
+            return range(0)
+        buffer = model.Buffers(index)
+        start, size = buffer.Offset(), buffer.Size()
+        if start <= 1:
+            size = buffer.DataLength()
+            start = size and buffer.DataAsNumpy().ctypes.data - np.frombuffer(self._content, np.uint8).ctypes.data
+        _expect(start + size <= len(self._content), "its weights lie past its end")
+        return range(start, start + size)
+
+    def _tensor(self, model: Any, tensor: Any) -> Tensor:
+        name = (tensor.Name() or b"")[:_LONGEST_NAME].decode(errors="replace")
+        shape = tuple(_each(tensor.Shape, tensor.ShapeLength(), _MOST_AXES))
+        signature = _each(tensor.ShapeSignature, tensor.ShapeSignatureLength(), _MOST_AXES)
+        opened = signature if len(signature) == len(shape) else shape
+        sides = tuple(-1 if stated < 0 else side for side, stated in zip(shape, opened, strict=True))
+        kind, coding = _names(tflite.TensorType).get(tensor.Type(), "unknown"), tensor.Quantization()
+        scales, zero_points, axis = np.zeros(0, np.float32), np.zeros(1, int), 0
+        if coding is not None and coding.ScaleLength():
+            scales, axis = coding.ScaleAsNumpy().copy(), coding.QuantizedDimension()
+            zero_points = coding.ZeroPointAsNumpy().copy() if coding.ZeroPointLength() else zero_points
+        flaw, stored = "", None
+        if kind not in _TYPES:
+            flaw = f"the type {kind.lower()} is not supported"
+        elif tensor.Sparsity() is not None:
+            flaw = "sparse weights are not supported"
+        elif coding is not None and coding.DetailsType():
+            flaw = "quantisation by blocks is not supported"
+        elif (span := self._span(model, tensor.Buffer())) or 0 in shape:
+            dtype = np.dtype(kind.lower())
+            fits = min(shape, default=0) >= 0 and len(span) == math.prod(shape) * dtype.itemsize
+            _expect(fits, f"the tensor {name[:80]!r} has {len(span)} bytes for shape {shape}")
+            if len(span) > LEFT_ON_DISK:
+                stored = self._file.constant(span, shape, dtype)
+            else:
+                stored = Constant.of(np.frombuffer(self._content[span.start : span.stop], dtype).reshape(shape))
+        return Tensor(name, sides, kind.lower(), scales, zero_points, axis, stored, tensor.IsVariable(), flaw)
+
+
+class _Inconsistent(ValueError):
+    """Damage that can be put in words."""
+
+
+def _expect(condition: object, flaw: str) -> None:
+    if not condition:
+        raise _Inconsistent(flaw)
+
+
+def _each(item: Callable[[int], Any], count: int, most: int = 10 * MOST_NODES) -> list[Any]:
+    _expect(count <= most, f"a list has {count} entries, and may have at most {most}")
+    return [item(place) for place in range(count)]
+
+
+@cache
+def _names(enumeration: type) -> dict[int, str]:
+    return {number: name for name, number in vars(enumeration).items() if not name.startswith("_")}
+
+
+def _kind(code: Any) -> str:
+    """A custom operator goes by its own name."""
+    number = code.BuiltinCode()
+    if number == tflite.BuiltinOperator.CUSTOM:
+        return str((code.CustomCode() or b"CUSTOM")[:_LONGEST_NAME].decode(errors="replace"))
+    return _names(tflite.BuiltinOperator).get(number, f"number {number}")
+
+
+def _options(operator: Any) -> dict[str, Any]:
+    table, name = operator.BuiltinOptions(), _names(tflite.BuiltinOptions).get(operator.BuiltinOptionsType(), "NONE")
+    if table is None or name == "NONE":
+        return {}
+    options = getattr(tflite, name)()
+    options.Init(table.Bytes, table.Pos)
+    return {
+        key: _each(getattr(options, field), getattr(options, f"{field}Length")(), _MOST_OPERANDS)
+        if is_list
+        else getattr(options, field)()
+        for key, field, is_list in _fields(name)
+    }
+
+
+@cache
+def _fields(options: str) -> list[tuple[str, str, bool]]:
+    """Each field's name in the schema and in the generated class, and whether it is a list."""
+    generated = [
+        name for name in vars(getattr(tflite, options)) if not re.match(r"_|Init$|GetRootAs|.*HasIdentifier$", name)
+    ]
+    lists = [name for name in generated if f"{name}IsNone" in generated]
+    helpers = {f"{name}{suffix}" for name in lists for suffix in ("AsNumpy", "Length", "IsNone")}
+    return [
+        (re.sub(r"\B([A-Z])", r"_\1", name).lower(), name, name in lists) for name in generated if name not in helpers
+    ]

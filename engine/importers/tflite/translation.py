@@ -1,0 +1,189 @@
+"""Translates a file's operators in order. A quantised tensor is held as the floats that its codes stand for."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from engine.errors import InputError
+from engine.importers.builder import Computed, FileTensor, GraphBuilder
+from engine.importers.edges import Edges, OpenSides, add_input, finished
+from engine.importers.operators.arithmetic import clip
+from engine.importers.problems import FAULTS, Problems
+from engine.importers.quantization import dequantized, quantized, scaled
+from engine.importers.tflite.file import Operator, Tensor, TfliteFile
+from engine.importers.tflite.folding import FOLDED, folded
+from engine.importers.tflite.operators import BUILTINS, CLAMPS
+from engine.nodes import Output
+from engine.nodes.base import require
+from engine.tensor import F16, F32, S8, S16, U8, DataType
+
+_OPSET = 13
+"""The first in which the shared operators have the meanings that are used here."""
+_TYPES = {dtype.storage: dtype for dtype in (F32, F16, U8, S8, S16)}
+_FUSED = (None, "RELU", "RELU_N1_TO_1", "RELU6")
+_WITH_BIAS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_COPYING = (
+    "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "MAX_POOL_2D", "AVERAGE_POOL_2D",
+)  # fmt: skip
+"""These work on codes, whatever scale their output states."""
+_REDUNDANT = (
+    "depth_multiplier", "num", "num_splits", "values_count", "out_type", "in_data_type", "out_data_type",
+    "quantized_bias_type", "pot_scale_int16", "asymmetric_quantize_inputs",
+)  # fmt: skip
+"""Options that repeat what the tensors say, or that choose how LiteRT's integer arithmetic rounds."""
+
+
+def translated(file: TfliteFile, taken: Collection[str], filling: OpenSides) -> Edges:
+    """The whole graph, with none of the `taken` names."""
+    translation = _Translation(file, taken)
+    for index in file.inputs:
+        translation.add_input(index, filling)
+    for operator in _needed(file):
+        translation.add_operator(operator)
+    for index in file.outputs:
+        translation.add_output(index)
+    translation.problems.finish()
+    return Edges(finished(translation.b), lambda results: list(results.values()), translation.b.logits)
+
+
+def open_batches(file: TfliteFile) -> frozenset[str]:
+    """The inputs whose first side may have any length."""
+    return frozenset(_name(file, index) for index in file.inputs if file.tensors[index].sides[:1] == (-1,))
+
+
+def _name(file: TfliteFile, index: int) -> str:
+    """A converter joins the names of all that it fused. The first is that of the last piece."""
+    return file.tensors[index].name.partition(";")[0] or f"tensor{index}"
+
+
+def _needed(file: TfliteFile) -> list[Operator]:
+    """Those that some output depends on."""
+    wanted, operators = set(file.outputs), list[Operator]()
+    for operator in reversed(file.operators):
+        if wanted.intersection(operator.outputs):
+            wanted = wanted.difference(operator.outputs).union(operator.inputs)
+            operators.append(operator)
+    for index in sorted(wanted - {-1, *file.inputs}):
+        if file.tensors[index].stored is None and not (file.tensors[index].flaw or file.tensors[index].is_state):
+            raise InputError(f"{file.path}: it is damaged: nothing gives the tensor {_name(file, index)!r}")
+    return operators[::-1]
+
+
+def _dtype(tensor: Tensor) -> DataType:
+    """Of a tensor that is computed."""
+    require(tensor.type in _TYPES, tensor.flaw or f"a computed tensor of type {tensor.type} is not supported")
+    dtype = _TYPES[tensor.type]
+    if dtype in (F32, F16) or not tensor.scales.any():
+        return dtype
+    require(tensor.scales.size == 1, "a computed tensor must have one scale")
+    require(0 < tensor.scales[0] < np.inf, f"the scale must be positive, not {tensor.scales[0]}")
+    return scaled(dtype, float(tensor.scales[0]), int(tensor.zero_points[0]))
+
+
+class _Translation:
+    """`_values` holds each computed tensor. One that a refused operator gives is None."""
+
+    def __init__(self, file: TfliteFile, taken: Collection[str]) -> None:
+        self.b, self.problems = GraphBuilder(file.path.name, _OPSET), Problems(file.path)
+        self.b.reserved.update(taken)
+        self._file, self._values = file, dict[int, FileTensor | None]()
+
+    def add_input(self, index: int, filling: OpenSides) -> None:
+        b, tensor = self.b, self._file.tensors[index]
+        b.name, self._values[index] = _name(self._file, index), None
+        b.name = b.unused(b.name) if b.name in b.graph else b.name
+        try:
+            dtype = _dtype(tensor)
+        except FAULTS as error:
+            self.problems.note_fault("an input", error, b.name)
+            return
+        x = add_input(b, self._file.path, tensor.sides, dtype, filling)
+        self._values[index] = x if dtype in (F32, F16) else dequantized(b, x, dtype, f"{b.name}.dequantize")
+
+    def add_operator(self, operator: Operator) -> None:
+        b, kind = self.b, operator.kind
+        name = b.name = b.unused(_name(self._file, operator.outputs[0]))
+        b.operator, b.outputs = kind, len(operator.outputs)
+        b.reserved.add(name)
+        results: Sequence[FileTensor | None] = [None] * b.outputs
+        if kind not in BUILTINS and kind not in FOLDED:
+            self.problems.note(f"the operator {kind} is not supported", name)
+        elif all(self._values.get(index, True) is not None for index in operator.inputs):
+            try:
+                results = self._results(operator)
+            except FAULTS as error:
+                self.problems.note_fault(kind, error, name)
+        self._values.update(zip(operator.outputs, results, strict=True))
+
+    def add_output(self, index: int) -> None:
+        b = self.b
+        if self._values.get(index, True) is None:
+            return
+        b.name, b.operator = b.unused(_name(self._file, index)), ""
+        b.reserved.add(b.name)
+        try:
+            dtype, node = _dtype(self._file.tensors[index]), b.plain(self._value(index))
+            if dtype != F32:
+                node = quantized(b, Computed.of(node), dtype, f"{b.name}.quantize").node
+            b.graph.add(b.name, Output(), [node.name])
+        except FAULTS as error:
+            self.problems.note_fault("an output", error, b.name)
+
+    def _results(self, operator: Operator) -> list[FileTensor]:
+        b, tensors = self.b, self._file.tensors
+        options = {key: value for key, value in operator.options.items() if key not in _REDUNDANT}
+        fused = options.pop("fused_activation_function", 0)
+        require(fused in range(len(_FUSED)), f"the fused activation number {fused} is not supported")
+        inputs = self._inputs(operator)
+        constant = (
+            None if fused else folded(operator._replace(options=options), inputs, tensors[operator.outputs[0]].type)
+        )
+        if constant is not None and b.outputs == 1:
+            return [constant]
+        require(operator.kind in BUILTINS, "it takes only shapes and small constant integers")
+        objections = BUILTINS[operator.kind].objections(options)
+        require(not objections, "; ".join(objections))
+        if operator.kind == "CAST":
+            is_plain = _dtype(tensors[operator.inputs[0]]) in _TYPES.values()
+            require(
+                is_plain and tensors[operator.outputs[0]].type.startswith("float"), "it casts only numbers to floats"
+            )
+        made = BUILTINS[operator.kind].translate(b, *inputs, **options)
+        results, name = list(made) if isinstance(made, Sequence) else [made], b.name
+        require(len(results) == b.outputs, f"it gives {len(results)} tensors, not {b.outputs}")
+        if activation := _FUSED[fused]:
+            b.name = b.unused(f"{name}.{activation.lower()}")
+            results = [clip(b, x, *CLAMPS[activation]) for x in results]
+        b.name = name
+        return [self._rounded(operator, x, index) for x, index in zip(results, operator.outputs, strict=True)]
+
+    def _inputs(self, operator: Operator) -> list[FileTensor | None]:
+        tensors, indices = self._file.tensors, operator.inputs
+        require(indices and indices[0] >= 0, "it lacks its input")
+        has_bias = operator.kind in _WITH_BIAS and len(indices) == 3 and indices[2] >= 0
+        require(-1 not in (indices[:2] if operator.kind in _WITH_BIAS else indices), "it lacks an input")
+        bias = tensors[indices[2]].stored if has_bias else None
+        if bias is None or bias.dtype.kind != "i":
+            return [None if index < 0 else self._value(index) for index in indices]
+        # The codes are added to the products, whatever scale they state.
+        scales = tensors[indices[1]].scales * np.float32(_dtype(tensors[indices[0]]).scale)
+        return [*map(self._value, indices[:2]), bias.dequantized(scales, np.zeros(1))]
+
+    def _value(self, index: int) -> FileTensor:
+        if (computed := self._values.get(index)) is not None:
+            return computed
+        tensor = self._file.tensors[index]
+        require(tensor.stored, tensor.flaw or "a tensor that keeps its values between runs is not supported")
+        assert tensor.stored is not None
+        if tensor.stored.dtype.kind == "f" or not tensor.scales.any():
+            return tensor.stored
+        return tensor.stored.dequantized(tensor.scales, tensor.zero_points, tensor.axis)
+
+    def _rounded(self, operator: Operator, x: FileTensor, index: int) -> FileTensor:
+        """To the values that the file's tensor can hold. Float16 is computed in float32."""
+        b, dtype = self.b, _dtype(self._file.tensors[index])
+        if dtype in (F32, F16):
+            return x
+        written = _dtype(self._file.tensors[operator.inputs[0]]) if operator.kind in _COPYING else dtype
+        codes = quantized(b, x, written, "" if operator.kind == "QUANTIZE" else f"{b.name}.quantize")
+        return dequantized(b, codes, dtype, f"{b.name}.dequantize")

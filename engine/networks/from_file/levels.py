@@ -1,0 +1,69 @@
+"""How a picture's 256 levels reach an input of integers."""
+
+import numpy as np
+
+from engine.errors import UnfitPreprocessing
+from engine.importers.quantization import is_8_bit
+from engine.networks.preprocessing import PRESETS, Overrides, Preprocessing
+from engine.tensor import S8, U8, Array, DataType
+
+_USUAL = ("tf", "unit", "raw")
+"""The presets that an input's range can reveal, since they treat all channels alike."""
+_SLACK = 2
+"""In codes. A calibrated range is nudged so that zero is a code, and 127, 127.5 and 128 all stand for mid-grey."""
+
+
+def preprocessing_for(name: str, dtype: DataType, stated: Preprocessing, overrides: Overrides) -> Preprocessing:
+    """A network with a plain uint8 input takes the picture's levels as they are, and normalises them itself."""
+    if is_8_bit(dtype) and dtype not in (U8, S8):
+        return _for_codes(name, dtype, stated, overrides)
+    if dtype == U8:
+        stated = stated._replace(mean=None, std=None).over(PRESETS["raw"])
+    preprocessing = overrides.apply(stated)
+    if dtype.numpy.kind in "iu" and preprocessing.normalises:
+        (low, high), limits = _ends(preprocessing, dtype), np.iinfo(dtype.numpy)
+        if (high - low).min() < 0.99 * 255 or low.min() <= limits.min - 1 or high.max() >= limits.max + 1:
+            advice = "--preprocess raw" if dtype.numpy.kind == "u" else "--mean 128 --std 1"
+            raise UnfitPreprocessing(
+                f"{name} takes {dtype.storage}, which cannot hold pixels so prepared: try {advice}"
+            )
+    return preprocessing
+
+
+def _for_codes(name: str, dtype: DataType, stated: Preprocessing, overrides: Overrides) -> Preprocessing:
+    """A preprocessing gives the numbers that are quantised. One that nearly maps levels to codes does so exactly."""
+    if stated.normalises and not (_means_levels(stated, dtype) or _fits(stated, dtype)):
+        stated = stated._replace(mean=None, std=None)
+    given, lowest = overrides.apply(stated), np.iinfo(dtype.numpy).min
+    if _means_levels(given, dtype) if given.normalises else any(_spans(PRESETS[n], dtype) for n in _USUAL):
+        return given._replace(mean=(dtype.offset - lowest) / 255, std=1 / (255 * dtype.scale))
+    if given.normalises and not _fits(given, dtype):
+        low, high = ((code - dtype.offset) * dtype.scale for code in (lowest, lowest + 255))
+        raise UnfitPreprocessing(
+            f"{name} takes numbers from {low:.3g} to {high:.3g}, which pixels so prepared do not fit: "
+            "try another --preprocess. With raw, the levels are its codes"
+        )
+    return given
+
+
+def _ends(preprocessing: Preprocessing, dtype: DataType) -> Array:
+    """Each channel's codes for the levels 0 and 255, before they are rounded and clamped."""
+    normalize = preprocessing.stage(1, 1)[1]
+    return np.asarray((np.array([[0], [255]]) - normalize.mean) * normalize.scale / dtype.scale + dtype.offset)
+
+
+def _spans(preprocessing: Preprocessing, dtype: DataType) -> bool:
+    limits = np.iinfo(dtype.numpy)
+    return bool(np.abs(_ends(preprocessing, dtype) - [[limits.min], [limits.max]]).max() <= _SLACK)
+
+
+def _means_levels(preprocessing: Preprocessing, dtype: DataType) -> bool:
+    """Whether it gives every code, as numbers or as the codes themselves."""
+    return any(_spans(preprocessing, reading) for reading in (dtype, U8, S8 if dtype.storage == S8.storage else U8))
+
+
+def _fits(preprocessing: Preprocessing, dtype: DataType) -> bool:
+    """Whether most levels escape clamping, and they take a quarter of the codes."""
+    limits, ends = np.iinfo(dtype.numpy), _ends(preprocessing, dtype)
+    used = np.diff(ends.clip(limits.min, limits.max), axis=0)
+    return bool((used >= np.maximum(64, 0.6 * np.diff(ends, axis=0))).all())
