@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -75,6 +75,17 @@ class Weight:
     def derive(recipe: object, shape: Shape, make: Callable[..., Array], *sources: "Weight") -> "Weight":
         """`make` of the sources' values. `recipe` must tell this `make` from every other."""
         return Weight(shape, digest(recipe, shape, sources), lambda: make(*(s.load() for s in sources)))
+
+    @staticmethod
+    def quantized(codes: Array, scales: Array | float, zero_points: Array | int = 0) -> "Weight":
+        """A layer's weight from 8-bit codes, with a scale and a zero point for all or for each output channel."""
+        if codes.dtype not in (np.int8, np.uint8) or not np.all((np.asarray(scales) > 0) & np.isfinite(scales)):
+            raise InputError("a quantised weight takes int8 or uint8 codes, and scales above 0")
+        if not {np.shape(scales), np.shape(zero_points)} <= {(), codes.shape[:1]}:
+            raise InputError(f"a weight of shape {codes.shape} takes one scale and zero point, or {len(codes)}")
+        steps, zeros = np.full(len(codes), scales, np.float32), np.full(len(codes), zero_points, np.int32)
+        numbers = Weight.of(((codes.T - zeros).astype(np.float32) * steps).T)
+        return replace(numbers, quantization=Quantization(steps, zeros - 128 if codes.dtype == np.uint8 else zeros))
 
     @staticmethod
     def zeros(shape: Shape) -> "Weight":

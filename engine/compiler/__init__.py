@@ -4,8 +4,10 @@ from collections.abc import Collection
 
 from engine.compiler.fusion import fuse
 from engine.compiler.half_tensors import half_tensors
+from engine.compiler.layouts import Layouts
 from engine.compiler.lowering import Lowering
 from engine.compiler.program import Program
+from engine.compiler.quantization import codable
 from engine.compiler.routes import routes
 from engine.compiler.schedules import Scheduler
 from engine.compiler.schedules.candidates import Select, best_estimate
@@ -23,9 +25,12 @@ def compile_graph(
     stored = {names[name] for name in kept}
     groups = fuse(simple, stored, machine)
     half = half_tensors(simple, groups, stored) if fast_math and machine.gpu and machine.fast_type else ()
-    lowering = Lowering(simple, Scheduler(machine, select), fast_math, half)
+    codes = codable(simple, stored)
+    coded = {group.stored.name: codes[group.last.name] for group in groups if group.last.name in codes}
+    layouts = Layouts(simple, machine.lanes, {*half} - {*coded}, coded)
+    lowering = Lowering(simple, Scheduler(machine, select), layouts, fast_math)
     lowered = [(group, lowering.lower(group)) for group in groups]
-    whole, shortcuts = routes(graph, lowered)
+    whole, shortcuts = routes(graph, lowered, lowering.views)
     fed = [*(node.name for node in graph.inputs if node.spec != PICTURE), *shortcuts]
     return Program(
         kernels=[kernel for _, kernels in lowered for kernel in kernels],

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from engine import nodes
+from engine.compiler.quantization import Requantize
 from engine.graph import Graph, Node
 from engine.kernels.common.machine import Machine
 from engine.kernels.common.postops import COSTLY
@@ -13,7 +14,7 @@ from engine.kernels.cpu.winograd import transforms_for
 from engine.nodes.window import POINT
 from engine.tensor import PICTURE
 
-ELEMENTWISE = nodes.Activation | nodes.Eltwise | nodes.Scale
+ELEMENTWISE = nodes.Activation | nodes.Eltwise | nodes.Scale | Requantize
 VIEWS = nodes.Reshape | nodes.Flatten | nodes.Permute
 _TAKES_EPILOGUE = ELEMENTWISE | nodes.FullyConnected | nodes.Pooling | nodes.Mean | nodes.LayerNormalization
 MOST_POST_OPS = 12

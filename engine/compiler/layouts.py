@@ -1,6 +1,6 @@
 """Where each step's output is stored, and with which strides."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from engine import nodes
 from engine.graph import Graph, Node
 from engine.ir.views import View
-from engine.tensor import Shape
+from engine.tensor import DataType, Shape
 
 # The outputs of these are views or have a fixed layout, so they cannot be written into a concatenation.
 _PLACED = (
@@ -33,15 +33,20 @@ def concatenation_parts(graph: Graph, node: Node) -> list[tuple[str, Part]]:
 
 
 class Layouts:
-    def __init__(self, graph: Graph, lanes: int, half: Collection[str] = ()) -> None:
-        self._graph, self._lanes, self._half = graph, lanes, half
+    def __init__(self, graph: Graph, lanes: int, half: Collection[str], coded: Mapping[str, DataType]) -> None:
+        """The tensors in `half` are stored in float16, and those in `coded` in 8 bits."""
+        self._graph, self._lanes, self.half, self.coded = graph, lanes, half, coded
         self._outputs: dict[str, View] = {}
         self._parts: dict[str, Part] = {}
         for node in graph:
             if isinstance(node.op, nodes.Concatenate):
                 for source, part in concatenation_parts(graph, node):
-                    if not isinstance(graph[source].op, _PLACED):
+                    if not isinstance(graph[source].op, _PLACED) and coded.get(source) == coded.get(node.name):
                         self._parts.setdefault(source, part)
+
+    def is_part(self, name: str) -> bool:
+        """Whether its place is inside a concatenation."""
+        return name in self._parts
 
     def temporary(self, shape: Shape, like: View | None = None) -> View:
         """New storage with the channels innermost, unless `like` is planar."""
@@ -57,7 +62,9 @@ class Layouts:
         if name not in self._outputs:
             shape, element = self._graph[name].spec.shape or (1,), self._graph[name].spec.dtype.storage
             self._outputs[name] = self.temporary(shape, like) if element == "float32" else View.dense(shape, element)
-            if name in self._half:
+            if name in self.coded:
+                self._outputs[name] = self._outputs[name].in_codes(self.coded[name])
+            elif name in self.half:
                 self._outputs[name] = self._outputs[name].in_half()
         for name in reversed(nested):
             part = self._parts[name]

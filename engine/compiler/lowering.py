@@ -1,7 +1,7 @@
 """Lowering: each fused group becomes a view of its input, or a list of kernels."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +11,7 @@ from engine import nodes
 from engine.compiler import problems
 from engine.compiler.fusion import VIEWS, Group, is_mean, is_window
 from engine.compiler.layouts import Layouts, concatenation_parts
+from engine.compiler.quantization import Requantize
 from engine.compiler.schedules import Scheduler
 from engine.graph import Graph, Node
 from engine.ir.views import View
@@ -18,7 +19,7 @@ from engine.kernels.common import postops
 from engine.kernels.common.elementwise import DequantizeKernel, Map, Pointwise, QuantizeKernel, Resample, Shuffle
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.picture import HorizontalResize, ResizeArguments, VerticalResize
-from engine.kernels.common.postops import ActivationOp, AffineOp, BinaryOp, PostOps
+from engine.kernels.common.postops import ActivationOp, AffineOp, BinaryOp, PostOps, RequantizeOp
 from engine.kernels.common.precision import narrowest
 from engine.kernels.common.problems import AttentionProblem, ChainProblem, ConvProblem, Pool, WindowProblem
 from engine.kernels.common.reductions import REDUCTIONS, LayerNorm, LocalResponse, Reduce, SoftmaxKernel
@@ -29,13 +30,12 @@ from engine.weights import Weight
 
 
 class Lowering:
-    def __init__(self, graph: Graph, scheduler: Scheduler, fast_math: bool, half: Collection[str] = ()) -> None:
+    def __init__(self, graph: Graph, scheduler: Scheduler, layouts: Layouts, fast_math: bool) -> None:
         self.views: dict[str, View] = {}
         """The output of each group that has been lowered."""
         self.resizes: list[tuple[str, ResizeArguments]] = []
         self._graph, self._scheduler, self._machine, self._fast_math = graph, scheduler, scheduler.machine, fast_math
-        self._layouts = Layouts(graph, self._machine.lanes, half)
-        self._half = half
+        self._layouts = layouts
         self._partial_means: dict[str, View] = {}
         self._kernels: list[Kernel] = []
 
@@ -64,8 +64,15 @@ class Lowering:
         output = partial(self._layouts.output, group.stored.name)
         if node is None:
             source = self.views[group.source].broadcast(group.last.spec.shape or (1,))
-            return self._add(Map(machine, source, output(source), self._post_ops(group.epilogue, group.source)))
-        op, shape, epilogue = node.op, node.spec.shape or (1,), self._post_ops(group.epilogue, node.name)
+            epilogue = self._epilogue(group, group.source)
+            if (
+                not epilogue
+                and source.coded == self._layouts.coded[group.stored.name]
+                and not self._layouts.is_part(group.stored.name)
+            ):
+                return source
+            return self._add(Map(machine, source, output(source), epilogue))
+        op, shape, epilogue = node.op, node.spec.shape or (1,), self._epilogue(group, node.name)
         if is_window(self._graph, machine, node):
             return self._window(group, node, epilogue)
         if isinstance(op, nodes.Input | nodes.Crop):
@@ -96,6 +103,8 @@ class Lowering:
                 self._product(problem, problems.as_pixels(output()))
             case nodes.Reshape() | nodes.Flatten() | nodes.Permute():
                 return self._viewed(source, node)
+            case nodes.Dequantize() if node.name in self._layouts.coded and not self._layouts.is_part(node.name):
+                return replace(source, coded=self._layouts.coded[node.name])
             case nodes.Slice():
                 return source.take(*op.selection(source.shape))
             case nodes.Concatenate():
@@ -147,13 +156,18 @@ class Lowering:
         return self._add(Map(self._machine, source, target, ()))
 
     def _reshaped(self, source: View, shape: Shape) -> View:
-        return source.reshape(shape) or self._copy(source, View.dense(source.shape)).split(shape)
+        return source.reshape(shape) or self._copy(source, _coded_like(source, View.dense(source.shape))).split(shape)
 
     def _channels_last(self, source: View) -> View:
         """Up to four planes, as in a picture, are read in place."""
         if source.strides[1] == 1 or source.shape[1] <= 4:
             return source
-        return self._copy(source, self._layouts.temporary(source.shape))
+        return self._copy(source, _coded_like(source, self._layouts.temporary(source.shape)))
+
+    def _epilogue(self, group: Group, source: str) -> PostOps:
+        """A store into codes does the last rounding itself."""
+        ops = self._post_ops(group.epilogue, source)
+        return ops[:-1] if group.stored.name in self._layouts.coded else ops
 
     def _post_ops(self, chain: Sequence[Node], source: str) -> PostOps:
         """For a chain of element-wise nodes and views, of which the first reads `source`. They all get its shape."""
@@ -167,6 +181,8 @@ class Lowering:
                 swapped = left != (chain[place - 1].name if place else source)
                 other = self.views[left if swapped else right].broadcast(node.spec.shape or (1,))
                 ops = BinaryOp(node.op.kind, other, swapped), *ops
+            elif isinstance(node.op, Requantize):
+                ops = RequantizeOp(node.op.dtype), *ops
             elif isinstance(node.op, nodes.Scale):
                 ops = _affine(node, 1), *ops
             else:
@@ -175,6 +191,8 @@ class Lowering:
 
     def _with_precision(self, problem: ConvProblem) -> ConvProblem:
         """A narrow B is scaled when it is packed. A GPU reads a computed B in place, so that stays in float32."""
+        if self._machine.gpu and problem.quantization is not None:
+            return problem  # Float16 would move its codes.
         if self._fast_math and (isinstance(problem.weight, Weight) or not self._machine.gpu):
             return replace(problem, precision=narrowest(self._machine.fast_type, problem.terms))
         return problem
@@ -227,7 +245,7 @@ class Lowering:
 
     def _attention(self, node: Node, op: nodes.Attention) -> View:
         inputs, output = [self.views[name] for name in node.inputs], self._layouts.temporary(node.spec.shape)
-        output = output.in_half() if node.name in self._half else output
+        output = output.in_half() if node.name in self._layouts.half else output
         query, key, value, target = (self._heads(x, op.heads) for x in (*inputs[:3], output))
         scale, scores = op.scale_for(inputs[0].shape), op.scores_shape(inputs[0].shape, inputs[1].shape)
         narrow = self._machine.fast_type if self._fast_math else None
@@ -323,6 +341,10 @@ class Lowering:
             step = target if done == len(filters) else self._layouts.temporary(shape, source)
             tables = View.of(table.places, "int32"), View.of(table.weights)
             source = self._add(Resample(self._machine, source, step, (), axis, *tables))
+
+
+def _coded_like(source: View, fresh: View) -> View:
+    return fresh.in_codes(source.coded) if source.coded else fresh
 
 
 def _affine(node: Node, axis: int) -> AffineOp:

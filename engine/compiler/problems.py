@@ -24,7 +24,10 @@ def convolution(node: Node, source: View, prologue: PostOps, epilogue: PostOps) 
         if window_axis.kernel == 1 and not window_axis.padded and not prologue:
             source, axes[axis - 2] = source.take(axis, range(0, source.shape[axis], window_axis.stride)), POINT
     weight, bias = node.weights["weight"], node.weights["bias"]
-    return ConvProblem(source, weight, bias, node.spec.shape, axes[0], axes[1], node.op.groups, prologue, epilogue)
+    return ConvProblem(
+        source, weight, bias, node.spec.shape, axes[0], axes[1], node.op.groups, prologue, epilogue,
+        quantization=weight.quantization,
+    )  # fmt: skip
 
 
 def after_norm(problem: ConvProblem, norm: Node | None) -> ConvProblem:
@@ -42,7 +45,7 @@ def after_norm(problem: ConvProblem, norm: Node | None) -> ConvProblem:
         weight,
         shift,
     )
-    return replace(problem, weight=scaled, bias=bias, norm_epsilon=norm.op.epsilon)
+    return replace(problem, weight=scaled, bias=bias, norm_epsilon=norm.op.epsilon, quantization=None)
 
 
 def as_pixels(matrix: View) -> View:
@@ -55,8 +58,9 @@ def fully_connected(node: Node, source: View, epilogue: PostOps) -> ConvProblem:
     batch, features = node.spec.shape
     weight, bias = node.weights["weight"].reshape(features, source.shape[1], 1, 1), node.weights["bias"]
     return ConvProblem(
-        as_pixels(source), weight, bias, (1, features, 1, batch), epilogue=postops.mapped(epilogue, as_pixels)
-    )
+        as_pixels(source), weight, bias, (1, features, 1, batch), epilogue=postops.mapped(epilogue, as_pixels),
+        quantization=node.weights["weight"].quantization,
+    )  # fmt: skip
 
 
 def matmul(a: View, b: View, groups: int) -> ConvProblem:

@@ -1,14 +1,17 @@
 """The profile's rows, and the row to which each kernel's time is added."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from engine import nodes
 from engine.compiler.fusion import Group
+from engine.compiler.quantization import Requantize
 from engine.graph import Graph, Node
+from engine.ir.views import View
 from engine.kernels.common.kernel import Kernel
+from engine.kernels.common.precision import Precision
 from engine.profile import Step
 from engine.tensor import PICTURE, Array
 
@@ -31,7 +34,7 @@ class Route:
         return np.bincount(self.rows, kernel_ms, len(self.steps)).astype(np.float64, copy=False)
 
 
-def routes(graph: Graph, lowered: Lowered) -> tuple[Route, dict[str, Route]]:
+def routes(graph: Graph, lowered: Lowered, views: Mapping[str, View]) -> tuple[Route, dict[str, Route]]:
     """The route from the graph's inputs, and by its name the route from a Normalize node that is fed directly."""
     stages = graph.stages()
 
@@ -49,7 +52,8 @@ def routes(graph: Graph, lowered: Lowered) -> tuple[Route, dict[str, Route]]:
         if not isinstance(group.last.op, nodes.Input | nodes.Const | nodes.Crop):
             label = " + ".join(dict.fromkeys(kernel.label for kernel in kernels)) or "no work"
             rows += [len(steps)] * len(kernels)
-            steps.append(Step.of(graph, stages, group.covers, group.last.name, label))
+            step = Step.of(graph, stages, group.covers, group.last.name, label)
+            steps.append(replace(step, dtype=_type_of(group, kernels, views)))
     whole = Route(0, [*steps, *host_step(graph.outputs)], np.array(rows, np.intp))
     if (name := graph.preprocessed()) is None:
         return whole, {}
@@ -57,3 +61,17 @@ def routes(graph: Graph, lowered: Lowered) -> tuple[Route, dict[str, Route]]:
     first = int(np.searchsorted(whole.rows, row, "right"))
     fed = replace(whole.steps[row], name=name, fused=(), type="Input", kernel="host", flops=0, on_host=True)
     return whole, {name: Route(first, [fed, *whole.steps[row + 1 :]], whole.rows[first:] - row)}
+
+
+def _type_of(group: Group, kernels: Sequence[Kernel], views: Mapping[str, View]) -> str:
+    """8 bits for a step whose input and weights are codes, or that makes codes with no weights; else its operands'."""
+    first, weights = group.links[0], [link.anchor.weights.get("weight") for link in group.links if link.anchor]
+    source = views[first.source].coded if first.source in views else None
+    rounded = [node.op.dtype for node in first.prologue if isinstance(node.op, Requantize)]
+    coded = rounded[-1] if rounded else source
+    if not any(weights):
+        coded = group.last.op.dtype if isinstance(group.last.op, Requantize) else views[group.last.name].coded
+    if coded is not None and all(weight is None or weight.quantization for weight in weights):
+        return "QASYMM8" if coded.storage == "uint8" else "QASYMM8_SIGNED"
+    operands = {part.b_type for kernel in kernels for part in kernel.fields_of(Precision)}
+    return "S16" if "int16" in operands else "F16" if "float16" in operands else group.last.spec.dtype.name

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from engine import nodes
+from engine.compiler.quantization import fold_quantization
 from engine.graph import Graph, Node
 from engine.tensor import Array
 from engine.weights import Weight
@@ -18,7 +19,8 @@ def simplify(graph: Graph, kept: Collection[str]) -> tuple[Graph, dict[str, str]
     """The simpler graph, and for each tensor of the old one its name in that. Those in `kept` survive."""
     simple, names = eliminate_identities(graph)
     simple = Graph(graph.name, (_canonical(simple, node) for node in simple))
-    return nest_concatenations(fold_scales(simple, {names[name] for name in kept})), names
+    stored = {names[name] for name in kept}
+    return nest_concatenations(fold_scales(fold_quantization(simple, stored), stored)), names
 
 
 def eliminate_identities(graph: Graph) -> tuple[Graph, dict[str, str]]:

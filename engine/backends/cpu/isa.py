@@ -22,21 +22,28 @@ class Isa:
     dot: str | None = None
     """The x86 instruction for pairs of int16; None for plain arithmetic."""
     widest_dot: int = 0
-    """In lanes."""
+    """The lanes of its widest dot product instruction."""
 
 
-_X86 = Machine(4, 16, fast_type="int16", fused_dot=False)
+_X86 = Machine(4, 16, fast_type="int16", fused_dot=False, byte_dot="pmaddwd")
 SSE = Isa("SSE4.2", _X86, "x86-64-v2", dot="pmaddwd", widest_dot=4)
 AVX2 = Isa("AVX2", replace(_X86, lanes=8), "x86-64-v3", dot="pmaddwd", widest_dot=8)
 AVX512 = Isa("AVX-512", replace(_X86, lanes=16, registers=32), "x86-64-v4", dot="pmaddwd", widest_dot=16)
-NEON = Isa("NEON", Machine(4, 32, by_element=True), "generic", ("neon",), arm=True)
+NEON = Isa("NEON", Machine(4, 32, by_element=True, byte_dot="smlal"), "generic", ("neon",), arm=True)
 NEON_FP16 = replace(NEON, machine=replace(NEON.machine, fast_type="float16"), features=("neon", "fullfp16"))
 
 
 def with_vnni(isa: Isa) -> Isa:
     # Without the tuning flag, LLVM splits the instruction in two to shorten a chain that the tile already hides.
     features = "avx512vnni" if isa.machine.lanes == 16 else "avxvnni", "fast-dpwssd"
-    return replace(isa, machine=replace(isa.machine, fused_dot=True), features=features, dot="vpdpwssd")
+    return replace(
+        isa, machine=replace(isa.machine, fused_dot=True, byte_dot="vpdpbusd"), features=features, dot="vpdpwssd"
+    )
+
+
+def with_sdot(isa: Isa) -> Isa:
+    machine = replace(isa.machine, byte_dot="sdot")
+    return replace(isa, machine=machine, features=(*isa.features, "dotprod"), widest_dot=4)
 
 
 @cache
@@ -45,7 +52,9 @@ def available() -> list[Isa]:
     if platform.machine().lower() in ("aarch64", "arm64"):
         # llvmlite reports no useful features on aarch64.
         simd = np.show_config("dicts")["SIMD Extensions"]
-        return [NEON_FP16 if "ASIMDHP" in (*simd.get("baseline", ()), *simd.get("found", ())) else NEON]
+        extensions = {*simd.get("baseline", ()), *simd.get("found", ())}
+        neon = NEON_FP16 if "ASIMDHP" in extensions else NEON
+        return [with_sdot(neon) if "ASIMDDP" in extensions else neon]
     has = {name for name, present in llvm.get_host_cpu_features().items() if present}
     found = []
     if has >= {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"}:

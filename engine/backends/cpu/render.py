@@ -17,7 +17,11 @@ _INTRINSICS = {"fma": "fmuladd", "sqrt": "sqrt", "abs": "fabs", "rint": "roundev
 _DOTS = {
     "pmaddwd": {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"},
     "vpdpwssd": {lanes: f"x86.avx512.vpdpwssd.{32 * lanes}" for lanes in (4, 8, 16)},
+    "vpdpbusd": {lanes: f"x86.avx512.vpdpbusd.{32 * lanes}" for lanes in (4, 8, 16)},
+    "sdot": {2: "aarch64.neon.sdot.v2i32.v8i8", 4: "aarch64.neon.sdot.v4i32.v16i8"},
 }
+_DOT_OPERANDS = {"dot_int16": ("int16", "int16"), "dot_uint8": ("uint8", "int8"), "dot_int8": ("int8", "int8")}
+"""The types of the terms in a word of A and in a word of B."""
 
 MEMO_BYTES = ALIGNMENT
 """A worker's scratch starts with the key of its last `once_for`, which the runner clears before each kernel."""
@@ -176,30 +180,34 @@ class _Renderer:
                 for lane, scalar in enumerate(operands):
                     vector = self._let(f"insertelement {kind} {vector}, {_typed(scalar)}, i32 {lane}")
                 return f"bitcast {kind} {vector} to {kind}"
-            case "dot_int16":
-                return self._dot(*operands)
+            case _ if op in _DOT_OPERANDS:
+                return self._dot(op, *operands)
             case _ if op in _INTRINSICS:
                 return self._overloaded(_INTRINSICS[op], *operands)
         float_op, integer_op = _BINARY[op]
         return f"{float_op if real else integer_op} {_typed(operands[0])}, {_name(operands[1])}"
 
-    def _dot(self, a: Value, b: Value, total: Value) -> str:
-        kind, lanes = _type(total.type), total.type.lanes
-        pairs = _type(Type("int16", 2 * lanes))
-        halves = [(pairs, self._let(f"bitcast {_typed(value)} to {pairs}")) for value in (a, b)]
-        if self._isa.dot is None or not 4 <= lanes <= self._isa.widest_dot:
-            wide = _type(Type("int32", 2 * lanes))
-            left, right = (self._let(f"sext {pairs} {name} to {wide}") for _, name in halves)
-            products, running = self._let(f"mul {wide} {left}, {right}"), _name(total)
-            for phase in (0, 1):
-                mask = ", ".join(f"i32 {2 * lane + phase}" for lane in range(lanes))
-                part = self._let(f"shufflevector {wide} {products}, {wide} poison, <{lanes} x i32> <{mask}>")
-                running = self._let(f"add {kind} {running}, {self._let(f'bitcast <{lanes} x i32> {part} to {kind}')}")
-            return f"bitcast {kind} {running} to {kind}"
-        intrinsic = _DOTS[self._isa.dot][lanes]
-        if self._isa.dot == "vpdpwssd":
-            return self._call(kind, intrinsic, (kind, _name(total)), *halves)
-        return f"add {_typed(total)}, {self._let(self._call(kind, intrinsic, *halves))}"
+    def _dot(self, op: str, a: Value, b: Value, total: Value) -> str:
+        kind, lanes, elements = _type(total.type), total.type.lanes, _DOT_OPERANDS[op]
+        count = 32 // _bits(elements[0])
+        narrow = _type(Type(elements[0], count * lanes))
+        terms = [(narrow, self._let(f"bitcast {_typed(value)} to {narrow}")) for value in (a, b)]
+        instruction = self._isa.dot if op == "dot_int16" else self._isa.machine.byte_dot
+        if instruction is not None and lanes <= self._isa.widest_dot and lanes in _DOTS[instruction]:
+            if instruction == "pmaddwd":
+                return f"add {_typed(total)}, {self._let(self._call(kind, _DOTS[instruction][lanes], *terms))}"
+            return self._call(kind, _DOTS[instruction][lanes], (kind, _name(total)), *terms)
+        wide = _type(Type("int32", count * lanes))
+        left, right = (
+            self._let(f"{_conversion(element, 'int32')} {narrow} {name} to {wide}")
+            for element, (_, name) in zip(elements, terms, strict=True)
+        )
+        products, running = self._let(f"mul {wide} {left}, {right}"), _name(total)
+        for phase in range(count):
+            mask = ", ".join(f"i32 {count * lane + phase}" for lane in range(lanes))
+            part = self._let(f"shufflevector {wide} {products}, {wide} poison, <{lanes} x i32> <{mask}>")
+            running = self._let(f"add {kind} {running}, {self._let(f'bitcast <{lanes} x i32> {part} to {kind}')}")
+        return f"bitcast {kind} {running} to {kind}"
 
 
 def _conversion(source: str, target: str) -> str:

@@ -11,6 +11,7 @@ from engine.compiler.schedules.candidates import Candidate, Schedule
 from engine.ir.sizes import ceil_div, even_parts
 from engine.ir.views import View
 from engine.kernels.common import postops
+from engine.kernels.common.code_precision import code_precision
 from engine.kernels.common.depthwise import DepthwiseWeights
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Machine
@@ -113,7 +114,7 @@ def _direct_schedules(
     """For bands of `rows`, of which the shortest has `fewest_rows`: one schedule for each precision."""
     width = problem.shape[3]
     flat_output = flat_target and all(view.flat_rows for view in postops.operands(problem.epilogue))
-    for precision in _precisions(problem, problem.terms):
+    for precision in (*_code_precisions(machine, problem), *_precisions(problem, problem.terms)):
         window = problem.source, problem.prologue, problem.axis_h, problem.axis_w
         band = InputBand(machine, precision, *window, problem.inputs, width, rows)
         flat = flat_output and band.flat
@@ -158,6 +159,13 @@ def _tiled(microkernel: Microkernel, length: int, shortest: int) -> Microkernel:
 def _precisions(problem: ConvProblem, terms: int) -> list[Precision]:
     """For sums of `terms`. Float32 stays a candidate: narrowing a thin layer's input can cost more than it saves."""
     return list(dict.fromkeys([narrowest(problem.precision.a_type, terms), FLOAT32]))
+
+
+def _code_precisions(machine: Machine, problem: ConvProblem) -> list[Precision]:
+    """For a layer whose input and weights are both codes."""
+    a, b = postops.coded_type(problem.prologue, problem.source), problem.quantization
+    found = None if a is None or b is None else code_precision(machine.byte_dot, a, b.zero_points, problem.terms)
+    return [found] if found else []
 
 
 def _band_sizes(machine: Machine, total: int) -> list[int]:

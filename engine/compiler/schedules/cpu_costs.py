@@ -73,8 +73,8 @@ def best_tile(machine: Machine, precision: Precision, length: int, shortest: int
         temporaries = 1 if precision.scaled and not machine.fused_dot else 0
         free = machine.registers - registers_wide - temporaries
         most = free // (registers_wide + 1) if machine.by_element else (free - 1) // registers_wide
-        # Only the lower half of NEON's registers can give a lane of float16.
-        if most := min(most, 14 if precision.n_pack == 1 else 8, shortest):
+        # Only the lower half of NEON's registers can give a lane of 16 bits.
+        if most := min(most, 8 if precision.word_bytes == 2 else 14, shortest):
             tiles.append((even_parts(length, most), min(registers_wide * precision.n_pack, vectors)))
     return min(tiles, key=lambda tile: _tiles(machine, precision, length, tile[0], tile[1], vectors))
 
@@ -87,14 +87,16 @@ def line(microkernel: Microkernel, length: int) -> float:
 
 def direct(problem: ConvProblem, band: InputBand, microkernel: Microkernel, flat: bool) -> Work:
     precision, pixels = microkernel.precision, band.rows * band.columns
-    if precision.scaled:
+    if precision.scaled and not precision.dynamic:
+        passes, finish_operations = (0.75 if band.copied else 0) + postops.cost(problem.prologue), 3
+    elif precision.scaled:
         passes, finish_operations = 3.0 + postops.cost(problem.prologue), 3
     else:
         passes, finish_operations = 1.5 if band.copied else 0, 1
     lanes = band.machine.lanes_for(band.columns if band.planar else problem.inputs)
     multiply = line(microkernel, pixels) if flat else band.rows * line(microkernel, band.columns)
     finish = pixels * microkernel.all_vectors * (postops.cost(problem.epilogue) + finish_operations) / 2
-    prepare = band.elements * (passes / lanes + 4 / _FROM_L3)
+    prepare = band.elements * (passes / lanes + (1 if problem.source.coded else 4) / _FROM_L3)
     return Work(prepare, multiply + finish, band.elements * precision.a_bytes, 4 * pixels * problem.outputs)
 
 

@@ -51,10 +51,20 @@ class Map(Pointwise):
 
     @property
     def label(self) -> str:
-        return "map" if self.epilogue else "copy"
+        if self.epilogue or self.source.coded == self.target.coded:
+            return "map" if self.epilogue else "copy"
+        return "quantize" if self.target.coded else "dequantize"
 
     def value(self, k: Builder, place: list[Int]) -> Value:
         return self.read(k, place)
+
+    def emit(self, k: Builder) -> None:
+        if self.epilogue or self.source.coded is None or self.source.coded != self.target.coded:
+            super().emit(k)
+            return
+        with self.grid.each(k) as place:
+            codes = self.source.load_stored(k, place, self.grid.lanes, self.grid.axis)
+            self.target.store_as_is(k, place, codes, self.grid.axis)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from engine.ir.builder import Builder
 from engine.ir.views import Storage, View
 from engine.kernels.common.machine import Machine
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,13 @@ class Kernel:
         """The code for task `k.task`."""
         raise NotImplementedError
 
+    def fields_of(self, kind: type[T]) -> Iterator[T]:
+        """Its fields of that kind, at any depth."""
+        return _fields_of(self, kind)
+
     @cached_property
     def _storage_uses(self) -> list[Storage]:
-        return list(_storages(self))
+        return [view.storage for view in self.fields_of(View)]
 
     @cached_property
     def arguments(self) -> list[Storage]:
@@ -53,12 +59,12 @@ class Kernel:
         return k
 
 
-def _storages(part: object) -> Iterator[Storage]:
-    if isinstance(part, View):
-        yield part.storage
+def _fields_of(part: object, kind: type[T]) -> Iterator[T]:
+    if isinstance(part, kind):
+        yield part
     elif isinstance(part, tuple):
         for item in part:
-            yield from _storages(item)
-    elif is_dataclass(part) and not isinstance(part, Machine):
+            yield from _fields_of(item, kind)
+    elif is_dataclass(part) and not isinstance(part, Machine | View):
         for field in fields(part):
-            yield from _storages(getattr(part, field.name))
+            yield from _fields_of(getattr(part, field.name), kind)

@@ -15,6 +15,8 @@ class Machine:
     """The 16-bit type that it can multiply faster than float32: `int16`, `float16` or None."""
     fused_dot: bool = True
     """Whether a 16-bit multiply-add is one instruction, and so needs no spare register."""
+    byte_dot: str | None = None
+    """How it multiplies 8-bit codes: a key of `CODE_PRECISIONS`, or None for in float32."""
     l1_bytes: int = 32 * 1024
     l2_bytes: int = 512 * 1024
     """Of the largest cache that a core does not share."""

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import ClassVar
 
 from engine.ir.builder import Builder, Int, Value
+from engine.ir.codes import requantize
 from engine.ir.functions import ACTIVATIONS, binary
 from engine.ir.views import View
+from engine.tensor import DataType
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,15 @@ class AffineOp:
     shift: View
 
 
-PostOp = ActivationOp | BinaryOp | AffineOp
+@dataclass(frozen=True)
+class RequantizeOp:
+    """To the nearest value that a code of this type stands for."""
+
+    dtype: DataType
+    kind: ClassVar[str] = "requantize"
+
+
+PostOp = ActivationOp | BinaryOp | AffineOp | RequantizeOp
 PostOps = tuple[PostOp, ...]
 
 COSTLY = ("cos", "elu", "erf", "exp", "gelu", "gelu_tanh", "log", "sigmoid", "silu", "sin", "softplus", "tanh")
@@ -55,6 +66,8 @@ def preloaded(ops: PostOps, k: Builder, place: Sequence[Int], lanes: int) -> Cal
 def _with_operands(op: PostOp, k: Builder, place: Sequence[Int], lanes: int, axis: int) -> Callable[[Value], Value]:
     if isinstance(op, ActivationOp):
         return lambda x: ACTIVATIONS[op.kind](x, op.a, op.b, op.approximate)
+    if isinstance(op, RequantizeOp):
+        return lambda x: requantize(x, op.dtype)
     if isinstance(op, AffineOp):
         scale, shift = op.scale.load(k, place, lanes, axis), op.shift.load(k, place, lanes, axis)
         return lambda x: k.fma(x, scale, shift)
@@ -80,4 +93,12 @@ def mapped(ops: PostOps, change: Callable[[View], View]) -> PostOps:
 
 def cost(ops: PostOps) -> int:
     """An estimate, in operations for each vector."""
-    return sum(14 if isinstance(op, ActivationOp) and op.kind in COSTLY else 2 for op in ops)
+    costly = sum(isinstance(op, ActivationOp) and op.kind in COSTLY for op in ops)
+    return 2 * len(ops) + 12 * costly + 3 * sum(isinstance(op, RequantizeOp) for op in ops)
+
+
+def coded_type(ops: PostOps, source: View) -> DataType | None:
+    """The 8-bit type whose values the post-ops give from that source, if there is one."""
+    if not ops:
+        return source.coded
+    return ops[-1].dtype if isinstance(ops[-1], RequantizeOp) else None

@@ -37,6 +37,21 @@ class Precision:
         return self.a_type != "float32"
 
     @property
+    def dynamic(self) -> bool:
+        """Whether A's scale comes from its values at run time."""
+        return self.scaled
+
+    @property
+    def a_zero(self) -> int:
+        """What stands for zero in A."""
+        return 0
+
+    @property
+    def float_words(self) -> int:
+        """Words that hold one float32."""
+        return 4 // self.word_bytes
+
+    @property
     def a_bytes(self) -> int:
         return np.dtype(self.a_type).itemsize
 
@@ -70,8 +85,9 @@ class Precision:
         """A vector of words of B, from `k_pack` vectors that `quantize_a` gave."""
         return terms[0].bits_as(self.word_type)
 
-    def load_a(self, buffer: Buffer, word: int) -> Value:
-        return buffer.load(word)
+    def load_a(self, buffer: Buffer, word: int, count: int = 1) -> Value:
+        words = buffer.load(self.k_pack * word, self.k_pack * count)
+        return words.bits_as(self.word_type) if self.k_pack > 1 else words
 
     def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         return a.builder.fma(a, b, total)
@@ -105,9 +121,6 @@ class Int16(Precision):
     def word_of(self, terms: Sequence[Value]) -> Value:
         low, high = (term.to("int32") for term in terms)
         return low & 0xFFFF | high << 16
-
-    def load_a(self, buffer: Buffer, word: int) -> Value:
-        return buffer.load(2 * word, 2).bits_as("int32")
 
     def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         return a.builder.apply("dot_int16", a, b, total)

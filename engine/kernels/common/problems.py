@@ -7,7 +7,7 @@ from engine.kernels.common.postops import PostOps
 from engine.kernels.common.precision import FLOAT32, Precision
 from engine.nodes.window import POINT, WindowAxis
 from engine.tensor import Shape
-from engine.weights import Weight
+from engine.weights import Quantization, Weight
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class ConvProblem:
     """The narrowest that a schedule may use. It may always use float32."""
     norm_epsilon: float | None = None
     """If given, each pixel of A is first normalised over its channels. For a 1x1 convolution with one group."""
+    quantization: Quantization | None = None
+    """Of a constant B that is stored in 8 bits."""
 
     @property
     def inputs(self) -> int:

@@ -7,6 +7,7 @@ from engine.ir.builder import Builder, Int, Value
 from engine.ir.sizes import ceil_div
 from engine.ir.views import View, part_size
 from engine.kernels.common import postops
+from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.postops import PostOps
 from engine.kernels.common.problems import ConvProblem
@@ -14,6 +15,7 @@ from engine.kernels.cpu.microkernel import Microkernel
 from engine.kernels.cpu.packing import PackB
 from engine.kernels.cpu.staging import InputBand
 from engine.tensor import Array, Shape
+from engine.weights import Weight
 
 
 @dataclass(frozen=True)
@@ -29,16 +31,17 @@ class DirectPanel:
 
     @staticmethod
     def of(problem: ConvProblem, band: InputBand, microkernel: Microkernel, flat: bool) -> "DirectPanel":
-        def pack(weight: Array, bias: Array) -> Array:
+        def pack(weight: Array, bias: Array, *scales: Array) -> Array:
             weight = weight if band.planar else weight.transpose(0, 2, 3, 1)
             lead = problem.groups, 1, problem.outputs
-            return microkernel.pack(weight.reshape(*lead, -1, band.k_size), bias.reshape(lead))
+            return microkernel.pack(weight.reshape(*lead, -1, band.k_size), *(x.reshape(lead) for x in (bias, *scales)))
 
         recipe = "direct", microkernel.precision, microkernel.lanes, microkernel.vectors, band.planar
         shape = problem.groups, microkernel.size
-        weights = View.constant(
-            recipe, shape, pack, problem.constant_weight, problem.bias, element=microkernel.precision.word_type
-        )
+        sources = [problem.constant_weight, problem.bias]
+        if isinstance(microkernel.precision, CodePrecision) and problem.quantization is not None:
+            sources.append(Weight.of(problem.quantization.scales))
+        weights = View.constant(recipe, shape, pack, *sources, element=microkernel.precision.word_type)
         return DirectPanel(band, microkernel, weights, problem.epilogue, flat)
 
     def emit(

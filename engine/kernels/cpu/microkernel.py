@@ -10,6 +10,7 @@ import numpy as np
 from engine.ir.builder import ALIGNMENT, Buffer, Builder, Int, Value, Variable
 from engine.ir.sizes import ceil_div
 from engine.ir.views import part_start, vector_starts
+from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.machine import Machine
 from engine.kernels.common.precision import Precision
 from engine.tensor import Array, Shape
@@ -71,7 +72,7 @@ class Microkernel:
     @property
     def rows(self) -> int:
         """Of words in a matrix."""
-        return self.steps + 2 * self.precision.n_pack
+        return self.steps + 2 * self.precision.float_words
 
     @property
     def size(self) -> int:
@@ -86,15 +87,22 @@ class Microkernel:
     def label(self) -> str:
         return f"{self.precision.name} {self.pixels}x{self.vectors * self.lanes}"
 
-    def pack(self, weights: Array, bias: Array) -> Array:
-        """Packs a constant B of (groups, matrices, outputs, taps, k_size), with a bias over the first three."""
+    def pack(self, weights: Array, bias: Array, scales: Array | None = None) -> Array:
+        """Packs a constant B of (groups, matrices, outputs, taps, k_size), with a bias over the first three.
+
+        A `CodePrecision` takes B's own `scales`, in the bias's shape.
+        """
         precision, lead = self.precision, weights.shape[:3]
-        gains = precision.b_gains(weights.reshape(*lead, -1)).astype(np.float32)
+        gains = (precision.b_gains(weights.reshape(*lead, -1)) if scales is None else 1 / scales).astype(np.float32)
         codes = precision.quantize_b(weights * gains[..., None, None] if precision.scaled else weights)
+        steps = 1 / gains
+        if isinstance(precision, CodePrecision) and scales is not None:
+            steps = scales.astype(float) * precision.a.scale
+            bias = bias - steps * precision.a_zero * codes.sum((3, 4), np.int64)
         if spare := -self.k_size % precision.k_pack:
             codes = np.pad(codes, [*[(0, 0)] * 4, (0, spare)])
         words = np.ascontiguousarray(codes).view(precision.word_type).reshape(*lead, -1)
-        affine = np.stack(np.broadcast_arrays(1 / gains, bias.astype(np.float32)), 2)
+        affine = np.stack(np.broadcast_arrays(steps, bias), 2, dtype=np.float32)
         channels = (vector_starts(self.outputs, self.lanes)[:, None] + np.arange(self.lanes)).ravel()
         packed = np.empty((lead[0], self.size), precision.word_type)
         width, column = self.vectors * self.lanes, self.matrices * self.rows
@@ -137,16 +145,16 @@ class Microkernel:
                 a, a.buffer.at(line * a.line + first * a.pixel), matrix, vectors, next_matrix, prefetch_words
             )
             for vector in range(vectors):
-                affine = self._scale_and_bias(matrix, vectors, vector) if a.scale is not None else None
+                affine = self._scale_and_bias(matrix, vectors, vector) if self.precision.scaled else None
                 for pixel in range(self.pixels):
                     value = sums[pixel][vector]
-                    if affine and a.scale is not None:
-                        value = k.fma(value, affine[0] * a.scale, affine[1])
+                    if affine:
+                        value = k.fma(value, affine[0] if a.scale is None else affine[0] * a.scale, affine[1])
                     finish(line, first + pixel, vector, value)
 
     def _scale_and_bias(self, matrix: Buffer, vectors: int, vector: int, rows: Sequence[int] = (0, 1)) -> list[Value]:
         """A vector's scales and biases."""
-        affine, words = matrix.at(self.steps * vectors * self.lanes), self.lanes * self.precision.n_pack
+        affine, words = matrix.at(self.steps * vectors * self.lanes), self.lanes * self.precision.float_words
         return [affine.load((row * vectors + vector) * words, words).bits_as("float32") for row in rows]
 
     def _tile(
@@ -173,11 +181,11 @@ class Microkernel:
 
         def steps(source: Buffer, step: Int, count: int) -> None:
             """`count` steps, unrolled."""
-            for line in range(0, count * prefetch_words, ALIGNMENT * precision.n_pack // 4):
+            for line in range(0, count * prefetch_words, ALIGNMENT // precision.word_bytes):
                 next_matrix.prefetch(step * prefetch_words + line)
             values = [[total.value for total in row] for row in sums]
             pixels = [source.at(pixel * a.pixel) for pixel in range(self.pixels)]
-            held = [pixel.load(0, count) for pixel in pixels] if by_element and count in (2, 4) else []
+            held = [precision.load_a(pixel, 0, count) for pixel in pixels] if by_element and count in (2, 4) else []
             for i in range(count):
                 w = [matrix.load((step + i) * width + first, size) for first, size in registers]
                 for p, row in enumerate(values):

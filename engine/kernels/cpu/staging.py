@@ -9,6 +9,7 @@ from engine.ir.builder import INDEX, Buffer, Builder, Int, Value, Variable
 from engine.ir.sizes import ceil_div, even_parts, round_up
 from engine.ir.views import View, part_start, vector_starts
 from engine.kernels.common import postops
+from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.machine import Machine
 from engine.kernels.common.postops import PostOps
 from engine.kernels.common.precision import Precision, magnitude
@@ -49,7 +50,9 @@ class InputBand:
         """Whether the microkernel needs a copy, and cannot read the source in place."""
         padded = any(window_axis.padded for window_axis in (self.axis_h, self.axis_w))
         scattered = not self.planar and self.source.strides[1] != 1 and self.channels > 1
-        return padded or scattered or self.precision.scaled or bool(self.prologue)
+        # A row that ends inside a word would be read past its end.
+        converted = self.source.element != self.precision.a_type or self.k_size % self.precision.k_pack > 0
+        return padded or scattered or converted or bool(self.prologue)
 
     @property
     def taps(self) -> Shape:
@@ -105,7 +108,7 @@ class InputBand:
         with k.once_for(key):
             self._pad(k, band, first, count)
             gain = None
-            if self.precision.scaled:
+            if self.precision.dynamic:
                 peaks = Variable(k.constant(0, self._lanes, "int32"))
                 with self._vectors(k, batch, group, first, count) as vectors:
                     peaks.value = k.max(reduce(k.max, (magnitude(x) for _, x in vectors)), peaks.value)
@@ -113,7 +116,7 @@ class InputBand:
             with self._vectors(k, batch, group, first, count) as vectors:
                 for place, x in vectors:
                     band.store(place, x if gain is None else self.precision.quantize_a(x, gain))
-        return Activations(band, *steps, scales.scale() if self.precision.scaled else None)
+        return Activations(band, *steps, scales.scale() if self.precision.dynamic else None)
 
     @property
     def _width(self) -> int:
@@ -122,7 +125,10 @@ class InputBand:
 
     @property
     def _lanes(self) -> int:
-        return self.machine.lanes_for(max(self._width, 1) if self.planar else self.channels)
+        count = max(self._width, 1) if self.planar else self.channels
+        if isinstance(self.precision, CodePrecision) and not self.prologue:  # No float is made, so more fit.
+            return min(self.machine.lanes * 4 // self.precision.a_bytes, 1 << count.bit_length() - 1)
+        return self.machine.lanes_for(count)
 
     @contextmanager
     def _vectors(self, k: Builder, batch: Int, group: Int, first: Int, count: Int) -> Iterator[list[tuple[Int, Value]]]:
@@ -135,7 +141,11 @@ class InputBand:
         def vector(y: Int, i: Int, j: Int) -> tuple[Int, Value]:
             c, x, axis = (i, j, 3) if self.planar else (j, i, 1)
             place = batch, group * self.channels + c, y, x
-            value = postops.apply(self.prologue, self.source.load(k, place, lanes, axis), place, axis)
+            if isinstance(self.precision, CodePrecision) and not self.prologue:
+                value = self.precision.from_codes(self.source.load_stored(k, place, lanes, axis))
+            else:
+                value = postops.apply(self.prologue, self.source.load(k, place, lanes, axis), place, axis)
+                value = self.precision.from_values(value) if isinstance(self.precision, CodePrecision) else value
             return c * channel + (y - first) * row + (x + self.axis_w.pad_begin) * column, value
 
         span = min(wide * lanes, max(inner, 1))
@@ -163,4 +173,6 @@ class InputBand:
         if count > 0:
             k, lanes = buffer.builder, self.machine.lanes_for(count)
             with k.loop(ceil_div(count, lanes)) as vector:
-                buffer.store(part_start(k, vector, lanes, count), k.constant(0, lanes, self.precision.a_type))
+                buffer.store(
+                    part_start(k, vector, lanes, count), k.constant(self.precision.a_zero, lanes, self.precision.a_type)
+                )

@@ -49,7 +49,8 @@ class OperandA:
                     tests.append(inside.equals(wanted))
 
             def load(first: Int, lanes: int) -> Value:
-                x = self.source.load_stored(k, place := (batch, first, *seen), lanes)
+                place = batch, first, *seen
+                x = (self.source.load_stored if self.source.half else self.source.load)(k, place, lanes)
                 if self.prologue:
                     x = postops.apply(self.prologue, x.widened(), place)
                 return normalise(row, x.widened()) if normalise else x

@@ -19,7 +19,7 @@ def backbone(tmp_path_factory):
 def photos(folder, **classes):
     for name, colour in classes.items():
         for greys in range(3):
-            write_picture(folder / name / f"{greys}.png", *[colour] * (12 - greys), *["grey"] * greys)
+            write_picture(folder / name / f"{greys}.png", *[colour] * 6, *["grey"] * greys, *[colour] * (6 - greys))
     return folder
 
 

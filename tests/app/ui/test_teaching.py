@@ -109,7 +109,7 @@ def test_a_region_is_what_is_learnt(start, staged, tmp_path, blue):
 
 def test_folders_become_classes_and_twins_are_warned_of(start, staged, red, tmp_path):
     for name, colour in (("apples", "red"), ("cherries", "red"), ("sky", "blue")):
-        for number, stripes in enumerate(([colour], [colour] * 11 + ["grey"])):
+        for number, stripes in enumerate(([colour], [colour] * 6 + ["grey"] + [colour] * 5)):
             write_picture(tmp_path / "set" / name / f"{number}.png", *stripes)
     (tmp_path / "set/sky/broken.png").write_bytes(b"no picture")
     user = start(red)

@@ -22,7 +22,7 @@ def test_the_command_takes_classes_and_the_cache_spares_the_text_tower(capsys, m
     top = json.loads(capsys.readouterr().out)["top"]
     assert top[0]["label"] == "a cup of coffee" and top[0]["score"] > 0.9
     assert sum(each["score"] for each in top) == pytest.approx(1) and len(top) == 3
-    monkeypatch.setattr(TextEncoder, "_compute", None)
+    monkeypatch.setattr(TextEncoder, "compute", None)
     with engine.load("siglip", classes=CLASSES[::-1]) as network:
         result = network.classify(COFFEE, network.model.heat_inputs)
     assert result.top[0].score == pytest.approx(top[0]["score"])

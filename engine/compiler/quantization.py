@@ -1,0 +1,96 @@
+"""Quantised graphs: each Quantize and the Dequantize after it become one step of rounding, and tensors stay codes.
+
+A layer between two such steps then reads codes and writes codes, with the rounding in its epilogue.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from engine import nodes
+from engine.graph import Graph, Node
+from engine.ir.codes import is_8_bit, value_range
+from engine.nodes.base import Op, Weights
+from engine.tensor import Array, DataType, Shape
+
+_SAME_VALUES = nodes.Reshape | nodes.Flatten | nodes.Permute | nodes.Slice
+_CLIPS = {"relu": (0.0, float("inf")), "relu6": (0.0, 6.0)}
+
+
+@dataclass(frozen=True)
+class Requantize(Op):
+    """`Dequantize` of `Quantize`."""
+
+    dtype: DataType
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        return nodes.Dequantize(self.dtype).compute([nodes.Quantize(self.dtype).compute(inputs, {})], {})
+
+
+_READS_CODES = (
+    nodes.Convolution | nodes.FullyConnected | nodes.Pooling | nodes.Mean | nodes.Activation | nodes.Eltwise
+    | nodes.Scale | nodes.Softmax | nodes.Concatenate | nodes.Pad | nodes.Resize | nodes.ChannelShuffle | Requantize
+)  # fmt: skip
+
+
+def fold_quantization(graph: Graph, kept: Collection[str]) -> Graph:
+    """Exporters give each reader a Dequantize of its own, and those become one."""
+    readers, folded = graph.readers(), Graph(graph.name)
+    names: dict[str, str] = {}
+    for node in graph:
+        if node.name in names:
+            continue
+        node = replace(node, inputs=tuple(names.get(source, source) for source in node.inputs))
+        if isinstance(node.op, nodes.Quantize) and is_8_bit(node.op.dtype) and node.name not in kept:
+            after = sorted(readers[node.name], key=lambda reader: reader.name not in kept)
+            undone = all(isinstance(r.op, nodes.Dequantize) and _same(r.op.dtype, node.op.dtype) for r in after)
+            if after and undone and not any(reader.name in kept for reader in after[1:]):
+                names |= {reader.name: after[0].name for reader in after}
+                covers = node.covers + tuple(name for reader in after for name in reader.covers)
+                node = Node(after[0].name, Requantize(node.op.dtype), node.inputs, after[0].spec, {}, covers)
+                source = folded[node.inputs[0]]
+                if source.name not in kept and len(readers[source.name]) == 1 and _is_implied(source, node.op):
+                    del folded.nodes[source.name]
+                    node = replace(node, inputs=source.inputs, covers=source.covers + covers)
+        folded.nodes[node.name] = node
+    return folded
+
+
+def codable(graph: Graph, kept: Collection[str]) -> dict[str, DataType]:
+    """The float32 tensors that may be held as codes: their values are those of codes, and every reader takes them."""
+    readers: dict[str, list[Node]] = defaultdict(list, graph.readers())
+
+    def may_be_coded(name: str) -> bool:
+        return name not in kept and all(
+            may_be_coded(reader.name) if isinstance(reader.op, _SAME_VALUES) else _reads_codes(reader)
+            for reader in readers[name]
+        )
+
+    found = {}
+    for node in graph:
+        dtype = node.op.dtype if isinstance(node.op, Requantize | nodes.Dequantize) else None
+        if isinstance(node.op, nodes.Concatenate) and len(after := readers[node.name]) == 1:
+            dtype = after[0].op.dtype if isinstance(after[0].op, Requantize) else None
+        if dtype is not None and is_8_bit(dtype) and may_be_coded(node.name):
+            found[node.name] = dtype
+    return found
+
+
+def _reads_codes(node: Node) -> bool:
+    return isinstance(node.op, _READS_CODES) and not isinstance(node.op, nodes.Deconvolution)
+
+
+def _same(one: DataType | None, other: DataType) -> bool:
+    return one is not None and replace(one, name=other.name) == other
+
+
+def _is_implied(node: Node, rounding: Op) -> bool:
+    """Whether it is a clip that changes no code, since the type's range lies within its own."""
+    assert isinstance(rounding, Requantize)
+    if not isinstance(node.op, nodes.Activation) or node.op.kind not in (*_CLIPS, "clip"):
+        return False
+    (low, high), (least, most) = _CLIPS.get(node.op.kind, node.op.parameters), value_range(rounding.dtype)
+    return low < least + 0.49 * rounding.dtype.scale and high > most - 0.49 * rounding.dtype.scale

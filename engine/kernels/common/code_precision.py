@@ -1,0 +1,100 @@
+"""Products of 8-bit codes, summed exactly in int32: one entry for each kind of instruction."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from engine.ir.builder import Value
+from engine.ir.functions import ROUNDER
+from engine.kernels.common.precision import Precision
+from engine.tensor import Array, DataType
+
+_MOST_TERMS = 2**31 // (255 * 255)
+"""No sum of so many can overflow."""
+
+
+@dataclass(frozen=True)
+class CodePrecision(Precision):
+    """A and B have the scales that their file gives them, and each loses its zero point before it is multiplied."""
+
+    a: DataType
+    name = "q8"
+    a_type = b_type = "int16"
+    accumulator = "int32"
+    instruction: ClassVar[str]
+
+    @property
+    def dynamic(self) -> bool:
+        return False
+
+    def from_codes(self, codes: Value) -> Value:
+        """A, from a tensor's own codes."""
+        return codes.to(self.a_type) - self.a.offset if self.a.offset else codes.to(self.a_type)
+
+    def from_values(self, x: Value) -> Value:
+        """A, from floats that codes stand for."""
+        return x.builder.fma(x, 1 / self.a.scale, ROUNDER + self.a_zero).bits_as("int32").to(self.a_type)
+
+    def quantize_b(self, scaled: Array) -> Array:
+        return np.asarray(np.rint(scaled).astype(self.b_type))
+
+    def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        return a.builder.apply(self.instruction, a, b, total)
+
+
+@dataclass(frozen=True)
+class Pairs(CodePrecision):
+    """x86's `pmaddwd`. Its `pmaddubsw` would take bytes, but its sums saturate at 16 bits."""
+
+    word_type, k_pack, instruction = "int32", 2, "dot_int16"
+
+
+@dataclass(frozen=True)
+class Widening(CodePrecision):
+    """Plain NEON's `smlal`."""
+
+    word_type = "int16"
+
+    def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        return total + a.builder.splat(a, b.type.lanes).to("int32") * b.to("int32")
+
+
+@dataclass(frozen=True)
+class Quads(CodePrecision):
+    """Bytes as they are: A keeps its zero point, which is taken out through the bias. B must have none."""
+
+    b_type, word_type, k_pack = "int8", "int32", 4
+
+    @property
+    def a_zero(self) -> int:
+        return self.a.offset + int(np.iinfo(self.a_type).min) - int(np.iinfo(self.a.storage).min)
+
+    def from_codes(self, codes: Value) -> Value:
+        return codes if self.a.storage == self.a_type else codes.bits_as(self.a_type) + 128
+
+
+@dataclass(frozen=True)
+class Vnni(Quads):
+    a_type, instruction = "uint8", "dot_uint8"
+
+
+@dataclass(frozen=True)
+class Sdot(Quads):
+    a_type, instruction = "int8", "dot_int8"
+
+
+CODE_PRECISIONS: dict[str, tuple[type[CodePrecision], type[CodePrecision]]] = {
+    "pmaddwd": (Pairs, Pairs),
+    "vpdpbusd": (Vnni, Pairs),
+    "smlal": (Widening, Widening),
+    "sdot": (Sdot, Widening),
+}
+"""For weights with no zero point, and for those with one."""
+
+
+def code_precision(byte_dot: str | None, a: DataType, b_zero_points: Array, terms: int) -> CodePrecision | None:
+    if byte_dot is None or terms > _MOST_TERMS:
+        return None
+    symmetric, asymmetric = CODE_PRECISIONS[byte_dot]
+    return asymmetric(a) if b_zero_points.any() else symmetric(a)
