@@ -27,6 +27,8 @@ class Options:
     fast_math: bool = False
     enable_tuner: bool = False
     tuner_file: str | Path | None = None
+    unfused: bool = False
+    """Whether each layer runs on its own, and so has its own row in the profile."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.target, str) or self.target not in TARGETS:

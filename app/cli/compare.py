@@ -2,25 +2,39 @@
 
 from argparse import Namespace
 from dataclasses import replace
-from itertools import zip_longest
 
 from app import exports
-from app.cli import OK, loading
+from app.cli import OK, loading, showing
 from app.cli.terminal import Terminal
+from app.exports import report
+from app.exports.saved import read_profile
 from app.model.setup import Setup, network_name
 from engine import inspection
-from engine.errors import SizeFixed
+from engine.errors import OptionError, SizeFixed
 from engine.labels import LabelCountError
-from engine.networks import ACTIVATIONS, Model, PreprocessingNeeded
+from engine.networks import Model, PreprocessingNeeded
 
-RUNS = 10
 _NORMALISATION = ("preprocess", "mean", "std", "bgr")
 _SHARED = (*_NORMALISATION, "crop", "input_size", "labels")
 
 
 def compare(call: Namespace, terminal: Terminal) -> int:
     one = loading.setup_of(call)
-    other = _second(one, call)
+    other = _second(one, call) if call.vs_profile is None else one
+    inputs = loading.files_read(one, call.file, call.vs_profile, *other.inputs)
+    for path in call.export:
+        loading.check_export(path, exports.COMPARISON_SUFFIXES, inputs)
+    comparison = _in_turns(one, other, call, terminal) if call.vs_profile is None else _with_saved(one, call, terminal)
+    for path in call.export:
+        exports.write_comparison(path, comparison, inputs)
+    if call.json:
+        terminal.record(exports.comparison_record(comparison))
+    else:
+        _show(comparison, call, terminal)
+    return OK
+
+
+def _in_turns(one: Setup, other: Setup, call: Namespace, terminal: Terminal) -> inspection.Comparison:
     if other.network == one.network:
         model = loading.described(one, terminal)
         other_model = model if other.preparation == one.preparation else loading.described(other, terminal)
@@ -30,12 +44,19 @@ def compare(call: Namespace, terminal: Terminal) -> int:
     if not isinstance(sample, dict):
         loading.require_pictures(other_model)
     with loading.compiled(model, one, terminal) as first, loading.compiled(other_model, other, terminal) as second:
-        comparison = inspection.compare(first, second, sample, runs=call.runs or RUNS, progress=terminal.progress)
-    if call.json:
-        terminal.record(exports.comparison_record(comparison))
-    else:
-        _show(comparison, terminal)
-    return OK
+        return inspection.compare(first, second, sample, runs=call.runs, progress=terminal.progress)
+
+
+def _with_saved(setup: Setup, call: Namespace, terminal: Terminal) -> inspection.Comparison:
+    if sum(name.startswith("vs_") and value is not None for name, value in vars(call).items()) > 1:
+        raise OptionError("--vs-profile is the whole of the second side, and takes no other --vs-* option")
+    if call.sort == "error":
+        raise OptionError("a saved profile holds no tensors, so there is no error to sort by")
+    saved = read_profile(call.vs_profile)
+    model = loading.to_time(setup, call.file, terminal)
+    sample = loading.sample_for(model, call)
+    with loading.compiled(model, replace(setup, unfused=setup.unfused or saved.unfused), terminal) as network:
+        return inspection.compare_saved(network, saved, sample, runs=call.runs, progress=terminal.progress)
 
 
 def _second(first: Setup, call: Namespace) -> Setup:
@@ -86,23 +107,12 @@ def _where_it_fits(setups: list[Setup], name: str, value: object, terminal: Term
     return fitted
 
 
-def _show(comparison: inspection.Comparison, terminal: Terminal) -> None:
-    sides = {"A": comparison.first, "B": comparison.second}
-    if comparison.nodes:
-        rows = [
-            (
-                node.name, node.type, f"{node.first_ms:.3f}", f"{node.second_ms:.3f}",
-                f"{node.second_ms / node.first_ms:.2f}" if node.first_ms > 0 else "",
-                f"{node.largest:.1e}", f"{node.relative:.1e}",
-            )
-            for node in comparison.nodes
-        ]  # fmt: skip
-        terminal.table(("node", "type", ">A ms", ">B ms", ">B/A", ">largest difference", ">relative"), rows)
-        terminal.say("")
-    if comparison.first.top or comparison.second.top:
-        tops = [[(f"{best.score:.2%}", best.label) for best in side.top] for side in sides.values()]
-        terminal.table((">A", "", ">B", ""), [(*a, *b) for a, b in zip_longest(*tops, fillvalue=("", ""))])
-        terminal.say("")
-    for letter, side in sides.items():
-        reading = f"; {ACTIVATIONS[side.activation]}" if side.activation else ""
-        terminal.say(f"{letter}: {side.network} on {side.device}: median {side.profile.total_ms:.3f} ms{reading}")
+def _show(comparison: inspection.Comparison, call: Namespace, terminal: Terminal) -> None:
+    order = call.sort or ("change" if call.top and not comparison.quantised else None)
+    if order == "error" and not any(node.compared for node in comparison.nodes):
+        order = None
+    nodes = report.difference_table(comparison, empty_rows=call.all_rows)
+    showing.ranked(nodes, showing.COMPARISON_ORDERS, order, call.top, terminal)
+    showing.ranked(report.unmatched_table(comparison), {"time": "ms"}, order and "time", call.top, terminal)
+    showing.table(report.answer_table(comparison), terminal)
+    terminal.say(*report.comparison_summary(comparison))

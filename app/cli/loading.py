@@ -13,7 +13,7 @@ from app.sources.files import samples
 from engine.accessors import NumPyBinLoader, RandomAccessor
 from engine.accessors.base import open_npy
 from engine.errors import GraphError, InputError, OptionError
-from engine.networks import Model, Network, describe
+from engine.networks import Model, Network, PreprocessingNeeded, describe
 from engine.networks.options import MODEL_KEYWORDS, RUN_KEYWORDS
 from engine.pictures import load_picture
 from engine.tensor import PICTURE, Array, Layout, Tensor
@@ -34,6 +34,14 @@ def setup_of(call: Namespace) -> Setup:
 
 def described(setup: Setup, terminal: Terminal) -> Model:
     return describe(setup.network, progress=terminal.progress, **setup.preparation)
+
+
+def to_time(setup: Setup, file: str | None, terminal: Terminal) -> Model:
+    """Where nothing says how to normalise a picture, any way will do: each takes the same time."""
+    model = described(setup, terminal)
+    if file is not None and not is_npy(file) and isinstance(model.refusal, PreprocessingNeeded):
+        return described(setup.prepared(preprocess="imagenet"), terminal)
+    return model
 
 
 def with_dummies(model: Model, patterns: list[str]) -> Model:

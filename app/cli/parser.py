@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from app.cli.showing import COMPARISON_ORDERS, PROFILE_ORDERS
 from app.sources.address import shown_address
 from engine.errors import OptionError
 from engine.networks import ACTIVATIONS, DEFAULT, PRESETS
@@ -60,7 +61,11 @@ def _device(text: str) -> str | int:
 def _common(parser: Parser) -> None:
     """The keywords of `engine.load`. Each is None unless it is given."""
     add = parser.add_argument_group("network").add_argument
-    add("--network", metavar="NAME", help=f"a built-in name, OWNER/NAME, a folder or an .onnx file (default {DEFAULT})")
+    add(
+        "--network",
+        metavar="NAME",
+        help=f"a built-in name, OWNER/NAME, a folder, an .onnx or a .tflite file (default {DEFAULT})",
+    )
     add("--data", metavar="FOLDER", help="its weights, as safetensors or one .npy a tensor, in place of a download")
     add("--labels", metavar="FILE", help="class names: lines, CSV or JSON; or the word imagenet")
     add("--class", dest="classes", action="extend", nargs="+", metavar="TEXT", help="the classes, for --network siglip")
@@ -100,7 +105,12 @@ def _layout(parser: Parser) -> None:
 
 def _timed(parser: Parser) -> None:
     parser.add_argument("file", nargs="?", metavar="FILE", help="a picture or an .npy input (default: a sample photo)")
-    parser.add_argument("--runs", type=_whole(1), metavar="N", help="how many runs are timed")
+    parser.add_argument(
+        "--runs", type=_whole(1), metavar="N", help="how many runs are timed (default: as many as fit 2 s)"
+    )
+    parser.add_argument("--unfused", action="store_const", const=True, help="run each layer on its own, for a row each")
+    parser.add_argument("--top", type=_whole(1), metavar="N", help="show only the N rows that matter most")
+    parser.add_argument("--all-rows", action="store_true", help="also show the rows that do no work")
     _layout(parser)
 
 
@@ -126,8 +136,13 @@ def _classify(parser: Parser) -> None:
 
 
 def _profile(parser: Parser) -> None:
-    help = "write the profile as .csv, .json, or .trace.json for Perfetto; may be repeated"
-    parser.add_argument("--export", action="append", default=[], metavar="FILE", help=help)
+    add = parser.add_argument
+    add("--sort", type=str.lower, choices=PROFILE_ORDERS, help="default: the order in which the rows run")
+    add("--tree", action="store_true", help="show a tree of the names, with repeated blocks folded")
+    help = "show a node's attributes and weights, and what bounds it; takes a pattern, and may be repeated"
+    add("--node", action="append", default=[], metavar="NODE", help=help)
+    help = "write the profile as .csv, .json, .html, or .trace.json for Perfetto; may be repeated"
+    add("--export", action="append", default=[], metavar="FILE", help=help)
 
 
 def _validate(parser: Parser) -> None:
@@ -139,8 +154,12 @@ def _validate(parser: Parser) -> None:
 
 
 def _compare(parser: Parser) -> None:
+    parser.add_argument("--sort", type=str.lower, choices=COMPARISON_ORDERS, help="default: the order of running")
+    help = "write the comparison as .csv, .json or .html; may be repeated"
+    parser.add_argument("--export", action="append", default=[], metavar="FILE", help=help)
     about = "It is the first, with these changes. With none, cpu is compared with cl."
     add = parser.add_argument_group("the second set-up", about).add_argument
+    add("--vs-profile", metavar="FILE", help="a profile that was exported as .json or .html, in place of a set-up")
     add("--vs-network", metavar="NAME")
     add("--vs-labels", metavar="FILE")
     add("--vs-preprocess", type=str.lower, choices=PRESETS)
@@ -173,9 +192,11 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "classify": Command("classify", "the top five of each file, in order", (_classify, _json, _common)),
-    "profile": Command("profile", "time per node: median and p95", (_timed, _dummy, _profile, _json, _common)),
+    "profile": Command("profile", "time and memory per node", (_timed, _dummy, _profile, _json, _common)),
     "validate": Command("validate", "top-1 and top-5 accuracy over a list", (_validate, _json, _common)),
-    "compare": Command("compare", "two set-ups on one input, node by node", (_timed, _json, _common, _compare)),
+    "compare": Command(
+        "compare", "two set-ups, two files or a saved profile, layer by layer", (_timed, _json, _common, _compare)
+    ),
     "teach": Command("teach", "learn a class from each subfolder of pictures", (_teach, _json, _where)),
     "graph": Command("listings", "the graph as Graphviz DOT", (_dummy, _common)),
     "networks": Command("listings", "the built-in networks", (_json,)),
@@ -201,6 +222,7 @@ def parse(arguments: Sequence[str]) -> Namespace:
         formatter_class=RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    parser.set_defaults(unfused=None)  # Only the commands that time a network have this option.
     for part in command.parts:
         part(parser)
     if name is not None:

@@ -27,8 +27,7 @@ class Plan(Protocol):
     device: str
     """What really runs."""
     notice: str | None
-    profiling: Profiling | None
-    """None if every run times its own steps."""
+    profiling: Profiling
 
     def run(self, feeds: Mapping[str, Array]) -> tuple[Sequence[Step], Array]:
         """Compute from checked inputs, and return the steps that ran with their milliseconds.

@@ -9,14 +9,13 @@ from engine.backends.base import Device
 from engine.graph import Graph
 from engine.nodes import Identity
 from engine.options import Options, Progress
-from engine.profile import Profiling, Step
+from engine.profile import Profiling, Step, bytes_of
 from engine.tensor import PICTURE, Array
 
 
 class ReferencePlan:
     device = "NumPy reference"
     notice: str | None = None
-    profiling: Profiling | None = None
 
     def __init__(self, graph: Graph, kept: Collection[str]) -> None:
         self._graph = graph
@@ -26,6 +25,7 @@ class ReferencePlan:
         stages = graph.stages()
         self._steps = {node.name: Step.of(graph, stages, [node.name], node.name, "numpy") for node in graph}
         self._values: dict[str, Array] = {}
+        self.profiling = Profiling(self._most_live_bytes())
 
     def run(self, feeds: Mapping[str, Array]) -> tuple[Sequence[Step], Array]:
         values = self._values = dict(feeds)
@@ -51,6 +51,16 @@ class ReferencePlan:
 
     def close(self) -> None:
         self._weights, self._values = {}, {}
+
+    def _most_live_bytes(self) -> int:
+        """It has no arena, so this stands for one."""
+        live = most = 0
+        for node in self._graph:
+            live += bytes_of(node.spec)
+            most = max(most, live)
+            freed = (name for name in set(node.inputs) - self._kept if self._last_reader[name] == node.name)
+            live -= sum(bytes_of(self._graph[name].spec) for name in freed)
+        return most
 
 
 def devices() -> list[Device]:

@@ -1,51 +1,53 @@
-"""Two set-ups on one picture: their answers and, for one network, time and numerical difference node by node."""
+"""Two set-ups on one input: their answers, and their times and numerical differences layer by layer."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from engine.accessors import Prediction
 from engine.graph import Graph
+from engine.inspection import matching
+from engine.inspection.matching import Outline, Rows
+from engine.inspection.measuring import Sample, Side, inputs_for, measure
 from engine.networks import Network
 from engine.options import Progress, quiet
-from engine.profile import RunProfile
+from engine.profile import MINOR, NodeTime, Step, title_of
+from engine.profile.timing import Outcome, Verdict
 from engine.session import Session
 from engine.tensor import PICTURE, Array
-
-WARM_UP = 2
-
-Sample = Array | Mapping[str, Array]
-"""An RGB picture, or the inputs of `Network.run` by name."""
-
-
-@dataclass(frozen=True)
-class Side:
-    """What one set-up gave. The profile holds medians."""
-
-    network: str
-    device: str
-    top: list[Prediction]
-    """Empty for a network that is no classifier."""
-    profile: RunProfile
-    meaningless: bool
-    activation: str | None
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A tensor that both plans hold, with the time of every step since the last such tensors."""
+    """The rows of each side that do the same work, and the tensor that they end in."""
 
     name: str
     type: str
     output: str
     first_ms: float
     second_ms: float
-    largest: float
+    title: str
+    """With every layer that it holds."""
+    second_name: str
+    first_kernel: str
+    second_kernel: str
+    first_dtype: str
+    second_dtype: str
+    first_spread_ms: float
+    """From the lower quartile to the upper."""
+    second_spread_ms: float
+    verdict: Outcome
+    compared: bool = False
+    """Whether both tensors were at hand, and of one shape. If not, the figures below are NaN."""
+    largest: float = math.nan
     """The largest absolute difference between the two tensors."""
-    relative: float
+    relative: float = math.nan
     """`largest` over the largest magnitude in the first tensor."""
+    error: float = math.nan
+    """The root mean square of the difference, over that of the first tensor."""
+    added_error: float = math.nan
+    """`error`, less the largest among its inputs: what it loses itself, and does not inherit."""
 
 
 @dataclass(frozen=True)
@@ -53,75 +55,151 @@ class Comparison:
     first: Side
     second: Side
     nodes: list[Difference]
-    """Empty for two different networks."""
+    """In running order. Empty for two networks that have too little in common."""
+    verdict: Verdict
+    only_first: list[NodeTime] = field(default_factory=list)
+    """The rows that match none of the other side's."""
+    only_second: list[NodeTime] = field(default_factory=list)
+    quantised: bool = False
+    """Whether one side is the other's 8-bit twin, so that the layers' errors matter most."""
+
+    def by_loss(self) -> list[Difference]:
+        """The layers that add most error first. Before them come any whose results are not numbers."""
+
+        def loss(node: Difference) -> float:
+            return -math.inf if not node.compared else math.inf if math.isnan(node.added_error) else node.added_error
+
+        return sorted(self.nodes, key=loss, reverse=True)
 
 
 def compare(
-    first: Network, second: Network, sample: Sample, *, runs: int = 10, progress: Progress = quiet
+    first: Network, second: Network, sample: Sample, *, runs: int | None = None, progress: Progress = quiet
 ) -> Comparison:
-    """Run the sample `runs` times on each network, in turns so that both meet the same load."""
-    if isinstance(sample, Mapping) and first.model.batch > 1:
+    """Time both in turns, and then compare the tensors of the layers that match."""
+    if isinstance(sample, Mapping) and first.model.batch > 1 and first.model.probabilities_name is not None:
         sample = {name: x[:1] for name, x in sample.items()}
-    rounds = []
-    for done in range(WARM_UP + runs):
-        progress("Timing both set-ups", done, WARM_UP + runs)
-        rounds.append([_run(network, sample) for network in (first, second)])
-    sides = []
-    for network, results in zip((first, second), zip(*rounds[WARM_UP:], strict=True), strict=True):
-        median = RunProfile.percentile([profile for _, profile in results])
-        sides.append(
-            Side(network.name, network.device, results[-1][0], median, network.meaningless, network.activation)
+    a, b = measure((first, second), sample, runs=runs, progress=progress)
+    steps, networks = (a.profile.steps, b.profile.steps), (first, second)
+    outlines = Outline(first.graph), Outline(second.graph)
+    if same := _wiring(first.graph) == _wiring(second.graph):
+        pairs, groups = {}, matching.linked_rows(steps, matching.same_names(*steps))
+    else:
+        pairs = matching.match(outlines[0].layers, outlines[1].layers)
+        groups = matching.linked_rows(steps, pairs, (outlines[0].owners, outlines[1].owners))
+    comparison = _of_times(a, b, groups, in_turns=True)
+
+    ends: dict[int, tuple[str, str]] = {}
+    for place, rows in enumerate(filter(all, groups)):
+        own = [steps[0][row] for row in rows.first]
+        if same:
+            stored = {steps[1][row].output for row in rows.second}
+            name = next((step.output for step in reversed(own) if step.output in stored), own[-1].output)
+            ends[place] = name, name
+        else:
+            layer = _last_layer(outlines[0], own, pairs)
+            ends[place] = outlines[0].result(layer), outlines[1].result(pairs[layer])
+    ends = {place: names for place, names in ends.items() if all(map(_is_tensor, networks, names))}
+    tensors = [_tensors(n, sample, {names[i] for names in ends.values()}, progress) for i, n in enumerate(networks)]
+    for place, names in ends.items():
+        x, y = (
+            tensors[i][name] if same else outlines[i].values(name, tensors[i][name]) for i, name in enumerate(names)
         )
-    if _wiring(first.graph) != _wiring(second.graph):
-        return Comparison(sides[0], sides[1], [])
-
-    theirs = {step.output for step in sides[1].profile}
-    shared = {s.output: s for s in sides[0].profile if s.output in theirs and first.graph[s.output].spec != PICTURE}
-    times = [_times(first.graph, side.profile, shared) for side in sides]
-    tensors = [_tensors(network, sample, shared, progress) for network in (first, second)]
-    differences = [
-        Difference(step.name, step.type, name, times[0][name], times[1][name], *_gap(*(t[name] for t in tensors)))
-        for name, step in shared.items()
-    ]
-    return Comparison(sides[0], sides[1], differences)
+        if x.squeeze().shape == y.squeeze().shape:
+            comparison.nodes[place] = _with_gap(replace(comparison.nodes[place], output=names[0]), x.ravel(), y.ravel())
+    quantised = _has_8_bit_weights(first.graph) != _has_8_bit_weights(second.graph)
+    return replace(comparison, nodes=_with_added_errors(first.graph, comparison.nodes), quantised=quantised)
 
 
-def _run(network: Network, sample: Sample) -> tuple[list[Prediction], RunProfile]:
-    if isinstance(sample, Mapping) and (network.model.probabilities_name is None or len(sample) != 1):
-        network.run(sample)
-        assert network.session.profile is not None
-        return [], network.session.profile
-    result = network.classify_tensor(*sample.values()) if isinstance(sample, Mapping) else network.classify(sample)
-    return list(result.top), result.profile
+def compare_saved(
+    network: Network, saved: Side, sample: Sample, *, runs: int | None = None, progress: Progress = quiet
+) -> Comparison:
+    """Against a profile that was exported, which is the second side. It holds no tensors, so only times compare."""
+    (own,) = measure([network], sample, runs=runs, progress=progress)
+    steps = own.profile.steps, saved.profile.steps
+    covered = [{name for step in side for name in (step.name, *step.fused)} for side in steps]
+    if covered[0] <= covered[1] or covered[1] <= covered[0]:
+        pairs = matching.same_names(*steps)
+    else:
+        pairs = matching.match(*map(matching.layers_of, steps))
+    return _of_times(own, saved, matching.linked_rows(steps, pairs), in_turns=False)
+
+
+def _of_times(first: Side, second: Side, groups: Sequence[Rows], *, in_turns: bool) -> Comparison:
+    a, b, differences = first.profile, second.profile, []
+    for rows in filter(all, groups):
+        ours, theirs = [a.nodes[row] for row in rows.first], [b.nodes[row] for row in rows.second]
+        main, other = _main(ours), _main(theirs)
+        layers = [name for node in ours for name, kind in node.layers.items() if kind not in MINOR]
+        spreads = (
+            sum(timing.spreads[row].p75 - timing.spreads[row].p25 for row in own)
+            for timing, own in zip((a, b), rows, strict=True)
+        )
+        differences.append(
+            Difference(
+                main.name, main.type, ours[-1].output, sum(n.ms for n in ours), sum(n.ms for n in theirs),
+                title_of(layers or [main.name]), other.name, _kernels(ours), _kernels(theirs), main.dtype, other.dtype,
+                next(spreads), next(spreads), Verdict.of(a, b, in_turns=in_turns, rows=rows).outcome,
+            )
+        )  # fmt: skip
+    only_first = [a.nodes[row] for rows in groups if not rows.second for row in rows.first]
+    only_second = [b.nodes[row] for rows in groups if not rows.first for row in rows.second]
+    return Comparison(first, second, differences, Verdict.of(a, b, in_turns=in_turns), only_first, only_second)
+
+
+def _main(steps: Sequence[Step]) -> Step:
+    return next((step for step in steps if step.type not in MINOR and all(step.shape)), steps[0])
+
+
+def _kernels(steps: Sequence[Step]) -> str:
+    return " + ".join(dict.fromkeys(step.kernel for step in steps if not step.empty)) or steps[0].kernel
 
 
 def _wiring(graph: Graph) -> list[object]:
     return [(node.name, node.inputs, node.spec) for node in graph]
 
 
-def _times(graph: Graph, profile: RunProfile, shared: Collection[str]) -> Counter[str]:
-    """Adds each step's time to the first shared tensor that depends on it, or else to the last tensor."""
-    readers, last = graph.readers(), ["", *shared][-1]
-    boundary: dict[str, str] = {}
-    for name in reversed(graph.nodes):
-        if name in shared:
-            boundary[name] = name
-        else:
-            boundary[name] = boundary[readers[name][0].name] if readers[name] else last
-    times: Counter[str] = Counter()
-    for node in profile:
-        times.update({boundary[node.output]: node.ms})
-    return times
+def _has_8_bit_weights(graph: Graph) -> bool:
+    return any(weight.quantization is not None for node in graph for weight in node.weights.values()) or any(
+        node.op.type == "Quantize" and any(graph[name].weights for name in node.inputs) for node in graph
+    )
+
+
+def _last_layer(outline: Outline, steps: Sequence[Step], pairs: Collection[str]) -> str:
+    """Of those matched. A mean that is summed beside a row's output comes after it, and is not what the row gives."""
+    held = [name for step in steps for name in (step.name, *step.fused) if name in pairs]
+    return owner if (owner := outline.owners.get(steps[-1].output, "")) in held else held[-1]
+
+
+def _is_tensor(network: Network, name: str) -> bool:
+    return name in network.graph and network.graph[name].spec != PICTURE
 
 
 def _tensors(network: Network, sample: Sample, names: Collection[str], progress: Progress) -> dict[str, Array]:
     """From a second plan: taps stop the reuse of memory, so they would change the times."""
+    if not names:
+        return {}
+    if isinstance(sample, Mapping):
+        batch = network.model.batch > 1
+        feeds = network.feeds({name: x[:1] if batch else x for name, x in inputs_for(network, sample).items()})
+    else:
+        feeds = {network.graph.inputs[0].name: sample}
     with Session(network.graph, network.session.options, taps=names, progress=progress) as session:
-        feeds = network.feeds(sample) if isinstance(sample, Mapping) else {network.graph.inputs[0].name: sample}
         return session.compute(feeds, names)
 
 
-def _gap(first: Array, second: Array) -> tuple[float, float]:
+def _with_gap(node: Difference, first: Array, second: Array) -> Difference:
+    first = first.astype(np.float64)
     with np.errstate(invalid="ignore"):
-        largest = float(np.where(first == second, 0, np.abs(first.astype(np.float64) - second)).max())
-    return largest, largest / (float(np.abs(first).max()) or 1.0)
+        gaps = np.where(first == second, 0, np.abs(first - second))
+    largest, error = float(gaps.max()), float(np.linalg.norm(gaps)) / (float(np.linalg.norm(first)) or 1.0)
+    return replace(
+        node, compared=True, largest=largest, relative=largest / (float(np.abs(first).max()) or 1.0), error=error
+    )
+
+
+def _with_added_errors(graph: Graph, differences: Sequence[Difference]) -> list[Difference]:
+    measured = {node.output: node.error for node in differences if node.compared}
+    inherited: dict[str, float] = {}
+    for node in graph:
+        inherited[node.name] = max((measured.get(name, inherited[name]) for name in node.inputs), default=0.0)
+    return [replace(n, added_error=n.error - inherited[n.output]) if n.compared else n for n in differences]

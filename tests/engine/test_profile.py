@@ -1,11 +1,15 @@
 """The profile accounts for every node and all the time, and looking inside a network costs few compiles."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from engine import Options, Session, Stream, nodes
+from engine import Graph, Options, Session, Stream, nodes
 from engine.backends.cpu import jit
 from engine.profile import RunProfile
+from engine.tensor import Spec
+from engine.weights import Quantization, Weight
 from tests.operators import RELU, Bench
 from tests.random_graphs import RandomGraph
 from tests.targets import TARGETS
@@ -78,6 +82,60 @@ def test_a_dummy_takes_no_time_and_its_input_is_still_timed(target):
     for name in ("conv2", "norm2", "relu2"):
         assert (rows[name].type, rows[name].flops, rows[name].ms) == ("Dummy", 0, 0)
     assert rows["conv1"].ms > 0 and rows["conv3"].ms > 0
+
+
+def test_a_row_is_titled_by_every_layer_that_it_holds():
+    b = Bench()
+    s = b.inner(1, 8, 12, 12)
+    s.add(nodes.Convolution(16), "block.expand", weight=b.weight("weight", (16, 8, 1, 1))).add(RELU, "block.relu")
+    s.add(nodes.DepthwiseConvolution(3), "block.dw", weight=b.weight("weight", (16, 1, 3, 3))).output()
+    (row,) = (row for row in profile(s.graph, feeds=b.feeds) if row.flops)
+    assert (row.name, row.title, row.kind) == (
+        "block.expand",
+        "block.expand + dw",
+        "Convolution + DepthwiseConvolution",
+    )
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "reference"])
+def test_memory_of_each_row_and_of_the_whole(target):
+    graph = classifier()
+    found = profile(graph, target)
+    assert found.weight_bytes == sum(weight.load().nbytes for node in graph for weight in node.weights.values())
+    assert next(row for row in found if row.output == "relu1").output_bytes == 4 * 12 * 28 * 28
+    assert 4 * (20 * 26 * 26 + 24 * 24 * 24) <= found.arena_bytes < 4 * sum(node.spec.size for node in graph) // 2
+
+
+def test_an_8_bit_weight_counts_a_byte_for_each_value_and_a_constant_goes_to_its_reader():
+    codes = Quantization(np.ones(6, np.float32), np.zeros(6, np.int32))
+    graph = Graph()
+    graph.add("x", nodes.Input(Spec((1, 5))))
+    weight = replace(Weight.of(np.ones((6, 5), np.float32)), quantization=codes)
+    graph.add("fc", nodes.FullyConnected(6, bias=False), ["x"], {"weight": weight})
+    graph.add("shift", nodes.Const((1, 6)), [], {"value": np.ones((1, 6), np.float32)})
+    graph.add("add", nodes.Eltwise("add"), ["fc", "shift"])
+    graph.add("y", nodes.Output(), ["add"])
+    for target in ("cpu", "reference"):
+        assert profile(graph, target, {"x": np.ones((1, 5), np.float32)}).weight_bytes == 6 * 5 + 4 * 6
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_unfused_has_a_row_for_every_layer_and_the_same_answer_and_still_reuses_memory(target):
+    b = Bench()
+    s = b.add(b.inner(1, 8, 12, 12), *[nodes.Convolution(8), nodes.BatchNormalization(), RELU] * 4)
+    b.add(s, nodes.DepthwiseConvolution(3), nodes.Pooling("average")).output()
+    with Session(s.graph, Options(target, unfused=True)) as unfused, Session(s.graph, Options(target)) as fused:
+        (found,), (expected,) = unfused.compute(b.feeds).values(), fused.compute(b.feeds).values()
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+    assert [(row.name, row.fused) for row in unfused.profile] == [(node.name, ()) for node in s.graph]
+    assert unfused.profile.arena_bytes < sum(row.output_bytes for row in unfused.profile) / 2
+
+
+@pytest.mark.parametrize("feeds", [None, {"normalize": np.ones((1, 3, 32, 32), np.float32)}])
+def test_unfused_takes_a_picture_or_an_array(feeds):
+    with Session(classifier(), Options(unfused=True)) as session:
+        session.compute(feeds or {"picture": PICTURE})
+    assert {"normalize", "conv1", "norm1", "relu1"} <= {row.name for row in session.profile}
 
 
 def test_percentiles_are_taken_row_by_row():

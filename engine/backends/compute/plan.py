@@ -52,13 +52,14 @@ class QueuePlan:
         self, driver: Driver, program: Program, outputs: Collection[str], device: str, progress: Progress
     ) -> None:
         self.notice: str | None = None
-        self.profiling: Profiling | None = None
         self.device, self._driver, self._program, self._wanted = device, driver, program, set(outputs)
         self._has_clock = driver.machine.kernel_clock
         self._stamps = Storage(8 * (len(program.kernels) + 1))
         self._flags = Storage(FLAG_BYTES * len(program.range_flags)) if program.range_flags else None
         store = Cache()
         self._places = placement.allocate(driver, program, [s for s in (self._flags, self._stamps) if s is not None])
+        ends = (place.offset + storage.size for storage, place in self._places.items() if storage.weight is None)
+        self.profiling = Profiling(max(ends))
         if self._flags is not None:
             block, first = self._places[self._flags]
             self._places |= {s: Place(block, first + FLAG_BYTES * i) for i, s in enumerate(program.range_flags)}
@@ -183,7 +184,7 @@ class QueuePlan:
         times = sampler.times()
         self._kernel_ms = times[1:-1]
         uncounted = (perf_counter() - start) * 1e3 - sampler.plain_ms if due else 0.0
-        self.profiling = Profiling(sampler.extra_ms, uncounted)
+        self.profiling = Profiling(self.profiling.arena_bytes, sampler.extra_ms, uncounted)
         return times[0], times[-1]
 
     def _sample(self, frame: _Frame, first: int) -> Array:

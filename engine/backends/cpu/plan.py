@@ -38,7 +38,6 @@ def describe(isa: Isa, threads: int, fast_math: bool = False) -> str:
 
 class CpuPlan:
     notice: str | None = None
-    profiling: Profiling | None = None
 
     def __init__(self, graph: Graph, kept: Collection[str], isa: Isa, options: Options, progress: Progress) -> None:
         cores = usable_cores()
@@ -47,6 +46,7 @@ class CpuPlan:
         l1_bytes, l2_bytes = cores.caches or (isa.machine.l1_bytes, isa.machine.l2_bytes)
         machine = replace(isa.machine, workers=threads, l1_bytes=l1_bytes, l2_bytes=l2_bytes)
         program = self._program = compile_graph(graph, kept, machine, fast_math=options.fast_math)
+        self.profiling = Profiling(program.arena(ALIGNMENT)[1])
         store = Cache()
         self._memory = bind_memory(program, store, progress)
         library, entries, scratch = _load(program.kernels, isa, store, progress)

@@ -39,7 +39,40 @@ def test_the_table_names_all_that_a_row_covers(nodelens, pets):
     rows = {line.partition(" ")[0]: line for line in lines}
     assert "  bn1 bn1.act blocks.0.0.conv_dw " in rows["conv_stem"]
     assert rows["blocks.0.0.se.conv_reduce"].endswith("  act1")
+    assert rows["conv_stem"].startswith("conv_stem + blocks.0.0.conv_dw + ") and "flatten" not in rows
     assert "horizontal + vertical" in rows["resize"]
+
+
+def test_an_exported_profile_is_what_json_prints(quick):
+    (record,) = quick("profile", "--runs", 2, "--json", "--export", "p.json").records
+    assert json.loads(Path("p.json").read_text()) | {"date": 0} == record | {"date": 0}
+    assert record["arena_bytes"] > 0 and sum(n["weight_bytes"] for n in record["nodes"]) == record["weight_bytes"]
+
+
+def test_profile_sorted_cut_and_as_a_tree(quick):
+    lines = quick("profile", "--runs", 1, "--sort", "weights", "--top", 2).out.splitlines()
+    assert lines[1].startswith("conv_head ") and re.fullmatch(r"\(\d+ more\)", lines[3])
+    assert {"block", "type"} <= {line.partition(" ")[0] for line in lines}
+    assert "1 to 2 (x2)" in quick("profile", "--runs", 1, "--tree").out
+
+
+def test_profile_of_one_node(nodelens, pets):
+    out = nodelens("profile", "--network", pets, "--runs", 1, "--node", "blocks.0.0.conv_dw").out
+    assert re.search(r"stride +2", out) and "16x1x3x3 in 32 bits" in out and re.search(r"bound, at \d+%", out)
+
+
+def test_compare_with_a_saved_profile_has_the_keys_of_two_set_ups(quick, nodelens, pets):
+    nodelens("profile", "--network", pets, "--runs", 1, "--export", "p.json")
+    (saved,) = quick("compare", "--vs-profile", "p.json", "--runs", 1, "--json", "--export", "c.html").records
+    (live,) = quick("compare", "--runs", 1, "--json", "--export", "c.csv").records
+    assert [node["name"] for node in saved["nodes"]] == [node["name"] for node in live["nodes"]]
+    assert saved["nodes"][0].keys() == live["nodes"][0].keys() and saved["nodes"][0]["largest"] is None
+    assert saved["second"]["total_ms"] == json.loads(Path("p.json").read_text())["total_ms"]
+    assert (
+        "Too few runs to tell" in Path("c.html").read_text(encoding="utf-8") and "(total)" in Path("c.csv").read_text()
+    )
+    assert quick("compare", "--vs-profile", "p.json", "--export", "p.json").status == 2
+    assert "is a picture" in quick("compare", "--vs-profile", "a.png").err
 
 
 def test_profile_with_dummies(quick):
@@ -79,7 +112,7 @@ def test_compare_two_targets(quick):
 
 def test_compare_two_networks(quick, folder):
     outcome = quick("compare", "--runs", 1, "--vs-network", write_checkpoint(folder / "other", classes=3))
-    assert "A: pets on NumPy" in outcome.out and "B: other on NumPy" in outcome.out and "B/A" not in outcome.out
+    assert "A: pets on NumPy" in outcome.out and "B: other on NumPy" in outcome.out and "B/A" in outcome.out
     assert "conv_stem" in quick("compare", "--runs", 1, "--vs-threads", 1).out
 
 
@@ -120,6 +153,10 @@ def test_devices(nodelens):
         ("classify a.png --export out.xlsx", ".csv"),
         ("profile --network PETS --dummy nothing*", "nothing*"),
         ("profile --runs 0", "--runs"),
+        ("profile --network PETS --node nothing*", "nothing*"),
+        ("profile --tree --top 3", "--tree"),
+        ("compare --vs-profile p.json --vs-threads 1", "--vs-profile"),
+        ("compare --export out.png", ".html"),
         ("validate", "--validation-file"),
         ("validate --validation-file x --validation-range 5", "START,END"),
         ("download", "--all"),

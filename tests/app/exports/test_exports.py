@@ -3,6 +3,8 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
+from html.parser import HTMLParser
 from itertools import pairwise
 
 import numpy as np
@@ -11,8 +13,10 @@ import pytest
 import engine
 from app import exports
 from app.exports.picture import write_picture
+from app.exports.saved import read_profile
 from engine import Prediction
 from engine.profile import RunProfile, Step
+from engine.profile.timing import Timing
 from engine.tensor import Box
 
 TOP = [Prediction(3, "=cmd|x", 0.75), Prediction(1, 'a, "b"\nc', float("nan"))]
@@ -42,10 +46,55 @@ def test_a_profiles_rows_and_overhead_equal_its_total(tmp_path):
     assert [float(row["ms"]) for row in rows] == [1, 0.5, 0.25, 0.25] and rows[1]["gflops"] == "2.0"
 
 
-def test_a_profile_has_the_keys_of_the_released_one(shared):
-    released = json.loads((shared / "released/0.1.0/profile.json").read_text())
+def test_a_profile_keeps_the_keys_of_the_released_one_which_still_opens(shared):
+    released = json.loads((path := shared / "released/0.1.0/profile.json").read_text())
     record = exports.profile_record(PROFILE, "net", "cpu")
-    assert record["version"] == released["version"] and record["nodes"][0].keys() == released["nodes"][0].keys()
+    assert record.keys() > released.keys() and record["nodes"][0].keys() > released["nodes"][0].keys()
+    saved = read_profile(path)
+    assert (saved.network, saved.profile.total_ms) == ("resnet18", released["total_ms"])
+    assert [(n.name, n.ms) for n in saved.profile] == [(n["name"], n["ms"]) for n in released["nodes"]]
+
+
+@pytest.mark.parametrize("name", ["p.json", "p.html"])
+def test_an_exported_profile_reads_back(tmp_path, name):
+    timing = Timing.of([PROFILE, replace(PROFILE, ms=PROFILE.ms * 2, total_ms=4.0, arena_bytes=64)])
+    exports.write_profile(tmp_path / name, timing, "</script>", "cpu")
+    saved = read_profile(tmp_path / name)
+    record = exports.profile_record(saved.profile, saved.network, saved.device)
+    assert record["version"] == 2 and saved.origin["machine"] == record["machine"] and saved.origin["nodelens"]
+    assert json.dumps(record | {"date": 0}) == json.dumps(
+        exports.profile_record(timing, "</script>", "cpu") | {"date": 0}
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"version": 3}, "version 3"),
+        ({"total_ms": 0}, "total_ms"),
+        ({"total_ms": float("nan")}, "total_ms"),
+        ({"nodes": [7]}, "nodes"),
+        ({"nodes": [{"name": "a", "ms": "slow"}]}, "ms"),
+        ({"nodes": [{"name": [], "ms": 1}]}, "name"),
+    ],
+)
+def test_a_damaged_or_later_profile_is_refused_with_the_cause(tmp_path, change, cause):
+    (tmp_path / "p.json").write_text(json.dumps(exports.profile_record(PROFILE, "net", "cpu") | change))
+    with pytest.raises(engine.InputError, match=cause):
+        read_profile(tmp_path / "p.json")
+
+
+def test_names_stay_text_in_a_page_that_fetches_nothing(tmp_path):
+    name, tags, texts = '"><img src=x>&amp;</script>', [], []
+    steps = [
+        replace(step, name=f"{name}{place}", type=name, kernel=name, stage=name) for place, step in enumerate(STEPS)
+    ]
+    exports.write_profile(tmp_path / "p.html", replace(PROFILE, steps=steps), name, name)
+    parser = HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, given: tags.append((tag, dict(given))), texts.append
+    parser.feed((tmp_path / "p.html").read_text(encoding="utf-8"))
+    assert f"{name}1" in texts and [tag for tag, _ in tags].count("script") == 2
+    assert not any({"src", "href"} & given.keys() for _, given in tags)
 
 
 def test_a_trace_nests_nodes_in_stages_in_the_frame(tmp_path):

@@ -4,6 +4,7 @@ from safetensors.numpy import load_file, save_file
 
 import engine
 from engine.inspection import compare
+from tests import twins
 from tests.checkpoints import blotches, write_checkpoint
 
 
@@ -34,7 +35,45 @@ def test_the_difference_begins_at_the_node_that_differs(network, tmp_path, prepr
     assert first.name == "conv_head" and first.largest == pytest.approx(0.25, abs=1e-5)
 
 
-def test_two_networks_give_both_answers_and_no_nodes(network, tmp_path):
+def test_a_network_with_another_head_matches_layer_by_layer_and_its_logits_are_not_compared(network, tmp_path):
     with engine.load(write_checkpoint(tmp_path / "other", classes=9), target="reference") as other:
         found = compare(network, other, blotches(), runs=1)
-        assert found.nodes == [] and found.second.top == other.classify(blotches()).top != found.first.top
+        assert found.second.top == other.classify(blotches()).top != found.first.top
+    nodes = {node.name: node for node in found.nodes}
+    assert nodes["conv_head"].largest == 0 and nodes["classifier"].second_ms > 0 and not nodes["classifier"].compared
+
+
+def test_unrelated_networks_give_both_answers_and_no_nodes(network, tmp_path):
+    with engine.load(write_checkpoint(tmp_path / "other", "resnet18"), target="reference") as other:
+        found = compare(network, other, blotches(), runs=1)
+    assert found.nodes == [] and found.first.top and found.second.top
+
+
+def compared(first, second):
+    with engine.load(first) as one, engine.load(second) as other:
+        found = compare(one, other, {"input": twins.INPUT}, runs=1)
+    for side, name, alone in (
+        (found.first, "first_ms", found.only_first),
+        (found.second, "second_ms", found.only_second),
+    ):
+        accounted = sum(getattr(node, name) for node in found.nodes) + sum(row.ms for row in alone)
+        assert accounted == pytest.approx(side.profile.ms.sum())
+    return found
+
+
+def test_files_whose_names_all_differ_match_by_structure(tmp_path):
+    found = compared(twins.write_float(tmp_path / "a.onnx"), twins.write_float(tmp_path / "b.onnx", "other/"))
+    nodes = {node.name: node for node in found.nodes}
+    assert all((nodes[name].second_name, nodes[name].largest) == (f"other/{name}", 0) for name in twins.CONVOLUTIONS)
+    assert not found.quantised and not found.only_first
+
+
+@pytest.mark.parametrize("prefix", ["", "renamed/"])
+def test_of_an_8_bit_twin_the_layer_that_loses_most_comes_first(tmp_path, prefix):
+    twin = twins.write_twin(twins.write_float(tmp_path / "b.onnx", prefix, "left"), tmp_path / "twin.onnx")
+    found = compared(twins.write_float(tmp_path / "a.onnx", outlier="left"), twin)
+    nodes = {node.name: node for node in found.nodes}
+    assert found.quantised and found.by_loss()[0].name == "left"
+    assert all(nodes[name].compared and nodes[name].second_ms > 0 for name in twins.CONVOLUTIONS)
+    assert 0 < nodes["stem"].error < 0.02 < nodes["left"].added_error
+    assert found.second.profile.conversion_ms > 0 == found.first.profile.conversion_ms

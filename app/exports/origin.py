@@ -1,0 +1,35 @@
+"""Which machine and version made an export. It names no host and no user, since exports are passed on."""
+
+import os
+import platform
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from app.exports.tables import Record
+
+
+def origin() -> Record:
+    from importlib.metadata import version
+
+    machine = {"processor": _processor(), "cores": os.cpu_count(), "system": platform.platform()}
+    return {"nodelens": version("nodelens"), "machine": machine, "date": datetime.now(UTC).isoformat("T", "seconds")}
+
+
+def origin_text(record: Mapping[str, object]) -> str:
+    """Empty for a profile of version 1, which does not say."""
+    if not isinstance(machine := record.get("machine"), dict):
+        return ""
+    where = f"{machine.get('processor')}, {machine.get('cores')} cores, {machine.get('system')}"
+    return f"NodeLens {record.get('nodelens')} on {where}, at {record.get('date')}"
+
+
+def _processor() -> str:
+    """Arm's Linux names the board, and not the processor."""
+    with suppress(OSError):
+        text = Path("/proc/cpuinfo").read_text(errors="replace")
+        if found := re.search(r"^(?:model name|Model|Hardware)\s*: (.+)", text, re.MULTILINE):
+            return found[1]
+    return platform.processor() or platform.machine()

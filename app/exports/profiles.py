@@ -1,0 +1,138 @@
+"""Profiles and comparisons as records, and as files."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from app.exports import report
+from app.exports.destination import Inputs, exporting
+from app.exports.origin import origin
+from app.exports.page import comparison_page, profile_page
+from app.exports.tables import Record, finite, top_record, write_csv
+from app.exports.trace import trace_of
+from engine.profile import RunProfile
+from engine.profile.timing import Timing
+from engine.profile.tree import Branch, by_block, by_type
+
+if TYPE_CHECKING:
+    from engine.inspection import Comparison, Side
+
+VERSION = 2
+"""Version 1 has no spread, memory, types or origin. All its keys remain."""
+COMPARISON_VERSION = 1
+COMPARISON_SUFFIXES = (".csv", ".json", ".html")
+TRACE_SUFFIXES = (".trace.json", ".trace")
+PROFILE_SUFFIXES = (*COMPARISON_SUFFIXES, *TRACE_SUFFIXES)
+_COLUMNS = (
+    "name", "type", "stage", "fused", "shape", "kernel", "ms", "share", "gflops",
+    "title", "dtype", "p25_ms", "p75_ms", "p95_ms", "output_bytes", "weight_bytes", "waiting_ms",
+)  # fmt: skip
+_COMPARISON_COLUMNS = (
+    "name", "second_name", "title", "type", "first_ms", "second_ms", "first_spread_ms", "second_spread_ms", "verdict",
+    "largest", "relative", "error", "added_error", "first_dtype", "second_dtype", "first_kernel", "second_kernel",
+)  # fmt: skip
+
+
+def profile_record(profile: RunProfile, network: str, device: str, details: Record | None = None) -> Record:
+    """`details` adds what the profile itself does not know: `meaningless`, `unfused`, `dummies` and `whole_ms`."""
+    timing = _timing(profile)
+
+    def total(branch: Branch) -> Record:
+        ms = branch.ms(timing)
+        return {"name": branch.name, "rows": len(branch.rows), "ms": ms, "share": ms / timing.total_ms}
+
+    return {
+        "version": VERSION, "network": network, "device": device, **_totals(timing), **origin(),
+        "meaningless": False, "unfused": False, **(details or {}), "stages": timing.stages(),
+        "types": [*map(total, by_type(timing))], "blocks": [*map(total, by_block(timing))], "nodes": _rows(timing),
+    }  # fmt: skip
+
+
+def comparison_record(comparison: "Comparison") -> Record:
+    def side(side: "Side") -> Record:
+        record = {"network": side.network, "device": side.device, **_totals(side.profile), "top": top_record(side.top)}
+        record |= {"meaningless": side.meaningless, "activation": side.activation, "unfused": side.unfused}
+        return record | {"saved": side.origin is not None, **(side.origin or {})}
+
+    def numbers(record: Record) -> Record:
+        return {key: finite(value) if isinstance(value, float) else value for key, value in record.items()}
+
+    unmatched = {"only_first": comparison.only_first, "only_second": comparison.only_second}
+    return {
+        "version": COMPARISON_VERSION, "first": side(comparison.first), "second": side(comparison.second), **origin(),
+        "verdict": numbers(comparison.verdict._asdict()) | {"text": str(comparison.verdict)},
+        "nodes": [numbers(asdict(node)) for node in report.differences(comparison)],
+        **{key: [{"name": n.name, "type": n.type, "ms": n.ms} for n in rows] for key, rows in unmatched.items()},
+    }  # fmt: skip
+
+
+def write_profile(
+    path: str | Path,
+    profile: RunProfile,
+    network: str,
+    device: str,
+    inputs: Inputs = (),
+    *,
+    trace: bool = False,
+    details: Record | None = None,
+) -> None:
+    """`.csv`, `.json`, `.html`, or `.trace.json` for a Chrome trace. The rows and the overhead equal the total.
+
+    With `trace`, a plain `.json` holds a trace too.
+    """
+    record, name = profile_record(profile, network, device, details), Path(path).name.lower()
+    with exporting(path, PROFILE_SUFFIXES, inputs) as temporary:
+        if name.endswith(".csv"):
+            rows = [
+                n | {"fused": " ".join(n["fused"]), "shape": "x".join(map(str, n["shape"]))} for n in record["nodes"]
+            ]
+            rest = {"name": "(overhead)", "ms": profile.overhead_ms, "share": profile.overhead_ms / profile.total_ms}
+            write_csv(temporary, _COLUMNS, [*rows, rest | {"waiting_ms": record["waiting_ms"]}])
+        elif name.endswith(".html"):
+            _write_text(temporary, profile_page(_timing(profile), record))
+        else:
+            content = trace_of(record) if trace or name.endswith(TRACE_SUFFIXES) else record
+            _write_text(temporary, json.dumps(content, indent=1))
+
+
+def write_comparison(path: str | Path, comparison: "Comparison", inputs: Inputs = ()) -> None:
+    """`.csv`, `.json` or `.html`."""
+    record, suffix = comparison_record(comparison), Path(path).suffix.lower()
+    with exporting(path, COMPARISON_SUFFIXES, inputs) as temporary:
+        if suffix == ".csv":
+            alone = [row | {f"{side}_ms": row["ms"]} for side in ("first", "second") for row in record[f"only_{side}"]]
+            total = {f"{side}_ms": record[side]["total_ms"] for side in ("first", "second")}
+            total |= {"name": "(total)", "verdict": comparison.verdict.outcome}
+            write_csv(temporary, _COMPARISON_COLUMNS, [*record["nodes"], *alone, total])
+        else:
+            _write_text(
+                temporary, comparison_page(comparison, record) if suffix == ".html" else json.dumps(record, indent=1)
+            )
+
+
+def _write_text(path: Path, text: str) -> None:
+    path.write_text(text + "\n", encoding="utf-8")
+
+
+def _timing(profile: RunProfile) -> Timing:
+    return profile if isinstance(profile, Timing) else Timing.of([profile])
+
+
+def _totals(timing: Timing) -> Record:
+    names = (
+        "total_ms", "overhead_ms", "waiting_ms", "busy", "runs", "warm_up_ms", "sampling_ms", "transfer_ms",
+        "conversion_ms", "arena_bytes", "weight_bytes",
+    )  # fmt: skip
+    return {name: getattr(timing, name) for name in names} | {
+        f"{p}_ms": ms for p, ms in timing.spread._asdict().items()
+    }
+
+
+def _rows(timing: Timing) -> list[Record]:
+    rows = []
+    for node, spread in zip(timing, timing.spreads, strict=True):
+        row = vars(node) | {"share": node.ms / timing.total_ms, "gflops": node.gflops, "title": node.title}
+        del row["on_host"]  # The kernel `host` says it.
+        rows.append(row | {f"{p}_ms": ms for p, ms in spread._asdict().items()})
+    return rows

@@ -1,0 +1,67 @@
+"""What other work takes from the engine's cores. Only Linux tells."""
+
+import os
+import sys
+import weakref
+from contextlib import ExitStack, suppress
+from io import FileIO
+from pathlib import Path
+from time import perf_counter, process_time
+
+from engine.backends.cores import usable_cores
+from engine.options import Options
+from engine.targets import TARGETS
+
+_SHORTEST_S = 0.2
+"""The system counts each core's time in ticks of 10 ms."""
+_LEAST_FREE = 0.75
+"""Of the cores that a set-up uses."""
+
+
+class CoreWatch:
+    """Make it after the networks have run once: it watches the threads that this process has by then."""
+
+    def __init__(self, proc: Path = Path("/proc")) -> None:
+        self._proc, stack = proc, ExitStack()
+        weakref.finalize(self, stack.close)
+        self._delays: dict[FileIO, int] = {}
+        for path in proc.glob("self/task/*/schedstat"):
+            with suppress(OSError):
+                self._delays[stack.enter_context(FileIO(path))] = 0
+        self._allowed = os.sched_getaffinity(0) if sys.platform == "linux" else set()
+        self._since, self._free = (perf_counter(), self._others_s()), float(len(self._allowed))
+        self.lap()
+
+    def lap(self) -> float | None:
+        """The milliseconds that threads have waited for a core since the last call, for `RunProfile.delay_ms`."""
+        nanoseconds = 0
+        for file, before in self._delays.items():
+            with suppress(OSError, IndexError):  # The thread has ended.
+                file.seek(0)
+                self._delays[file] = int(file.read(80).split()[1])
+                nanoseconds += self._delays[file] - before
+        return nanoseconds / 1e6 if self._delays else None
+
+    def crowded(self, options: Options) -> bool:
+        """Whether other processes have left that set-up too few cores, since this was last judged.
+
+        Waiting does not always show it, because the thread pool retires a thread that keeps losing its core.
+        """
+        if (seconds := perf_counter() - self._since[0]) >= _SHORTEST_S:
+            others_s = self._others_s()
+            self._free = len(self._allowed) - max(others_s - self._since[1], 0) / seconds
+            self._since = perf_counter(), others_s
+        threads = (options.threads or usable_cores().threads) if TARGETS[options.target].threaded else 1
+        return self._free < _LEAST_FREE * min(threads, len(self._allowed))
+
+    def _others_s(self) -> float:
+        """A clock of the time that our cores have given to other processes, and to other virtual machines."""
+        if sys.platform == "win32" or not self._allowed:
+            return 0.0
+        ticks, names = 0, {f"cpu{core}" for core in self._allowed}
+        with suppress(OSError, ValueError):
+            for name, *counts in map(str.split, (self._proc / "stat").read_text().splitlines()):
+                if name in names:
+                    user, nice, system, _idle, _disk, irq, softirq, steal = map(int, counts[:8])
+                    ticks += user + nice + system + irq + softirq + steal
+        return ticks / os.sysconf("SC_CLK_TCK") - process_time()

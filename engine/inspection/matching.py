@@ -1,0 +1,163 @@
+"""Which layers of two networks are the same layer, by name or by structure, and which rows hold them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+import numpy as np
+
+from engine import nodes
+from engine.graph import Graph, Node
+from engine.profile import MINOR, VIEWS, Step
+from engine.tensor import PICTURE, Array
+
+_LEAST_MATCHED = 1 / 3
+"""Of the smaller network's layers. Fewer agree by chance."""
+_SYNONYMS = {"DepthwiseConvolution": "Convolution", "Mean": "Pooling"}
+
+
+class Layer(NamedTuple):
+    name: str
+    type: str
+    structure: Hashable
+
+
+class Rows(NamedTuple):
+    """Rows of two profiles that do the same work."""
+
+    first: list[int]
+    second: list[int]
+
+
+class Outline:
+    """A graph as layers, each with the norms, activations, views and changes of type that follow it.
+
+    Files of one network differ in those: a converter folds the norms, and a quantiser the activations.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.owners: dict[str, str] = {}
+        """For each computed tensor, the layer that it is or follows."""
+        self._tails: dict[str, list[Node]] = defaultdict(list)
+        for node in graph:
+            owners = {self.owners[name] for name in node.inputs if name in self.owners}
+            follows = node.op.type in MINOR or isinstance(node.op, nodes.Pad | nodes.Identity)
+            if owners or isinstance(node.op, nodes.Input):
+                self.owners[node.name] = owners.pop() if follows and len(owners) == 1 else node.name
+                self._tails[self.owners[node.name]].append(node)
+        self._readers = graph.readers()
+        self.layers = [_layer(graph[name]) for name in self._tails]
+
+    def result(self, layer: str) -> str:
+        """The last tensor through which all of the layer's output passes. Of an 8-bit layer, it holds the codes."""
+        result, pending = layer, {layer}
+        for node in self._tails[layer]:
+            pending.discard(node.name)
+            if node.spec.size != self.graph[layer].spec.size or node.op.type in ("Slice", "Split"):
+                break
+            if not pending and node.op.type not in (*VIEWS, "Dequantize"):
+                result = node.name
+            pending |= {reader.name for reader in self._readers[node.name]}
+        return result
+
+    def values(self, name: str, stored: Array) -> Array:
+        """A layer's result as numbers, with its axes as the layer itself gives them."""
+        node = self.graph[name]
+        values = (stored.astype(np.float32) - node.spec.dtype.offset) * np.float32(node.spec.dtype.scale)
+        while node.name != self.owners[name]:
+            if isinstance(node.op, nodes.Permute):
+                values = values.reshape(node.spec.shape).transpose(np.argsort(node.op.order))
+            node = next(self.graph[source] for source in node.inputs if source in self.owners)
+        return values.reshape(node.spec.shape)
+
+
+def _layer(node: Node) -> Layer:
+    kind, weight = _SYNONYMS.get(node.op.type, node.op.type), node.weights.get("weight")
+    sides = () if node.spec == PICTURE else tuple(side for side in node.spec.shape if side != 1)
+    return Layer(node.name, kind, (kind, sides, weight and int(np.prod(weight.shape))))
+
+
+def layers_of(steps: Sequence[Step]) -> list[Layer]:
+    """For a profile with no graph. Only a row's output has a known shape, so its fused layers go by that too."""
+    return [Layer(name, kind, (kind, step.shape)) for step in steps for name, kind in step.layers.items()]
+
+
+def match(first: Sequence[Layer], second: Sequence[Layer]) -> dict[str, str]:
+    """For the first's layers, their names in the second. Empty for networks that have too little in common."""
+    pairs: dict[str, str] = {}
+    alike: dict[Hashable, tuple[list[Layer], list[Layer]]] = defaultdict(lambda: ([], []))
+    for side, layers in enumerate((first, second)):
+        for layer in layers:
+            alike[layer.structure][side].append(layer)
+    for ours, theirs in alike.values():
+        named = _by_name(ours, theirs)
+        # Exporters number their nodes, so one name in two files may be two layers. Equal counts go by their order.
+        in_order = len(named) < len(ours) == len(theirs)
+        pairs |= {a.name: b.name for a, b in zip(ours, theirs, strict=True)} if in_order else named
+
+    def unmatched() -> tuple[list[Layer], list[Layer]]:
+        taken = set(pairs.values())
+        return [a for a in first if a.name not in pairs], [b for b in second if b.name not in taken]
+
+    pairs |= _by_name(*unmatched())
+    ours, theirs = unmatched()
+    matcher = SequenceMatcher(None, [a.structure for a in ours], [b.structure for b in theirs], autojunk=False)
+    pairs |= {ours[a + i].name: theirs[b + i].name for a, b, size in matcher.get_matching_blocks() for i in range(size)}
+
+    edges = ("Input", "Output", "Crop", "Resize", "Normalize", "Softmax")
+    inner = [[layer.name for layer in layers if layer.type not in edges] for layers in (first, second)]
+    return pairs if len(pairs.keys() & inner[0]) >= _LEAST_MATCHED * min(map(len, inner)) else {}
+
+
+def _by_name(first: Sequence[Layer], second: Sequence[Layer]) -> dict[str, str]:
+    def key(layer: Layer) -> tuple[str, str]:
+        return layer.type, re.sub(r"_quant(ized)?$", "", layer.name)  # ONNX Runtime's quantiser adds that.
+
+    theirs = {key(layer): layer.name for layer in second}
+    return {layer.name: theirs.pop(key(layer)) for layer in first if key(layer) in theirs}
+
+
+def linked_rows(
+    steps: tuple[Sequence[Step], Sequence[Step]],
+    pairs: Mapping[str, str],
+    owners: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {}),
+) -> list[Rows]:
+    """Every row, in the smallest groups that keep matched layers together. A group may have rows of only one side.
+
+    Two plans may fuse differently, so a group may have several rows of each. A row that only follows a layer, by
+    `owners`, goes with that layer.
+    """
+    rows = [{name: row for row, step in enumerate(side) for name in (step.name, *step.fused)} for side in steps]
+    groups = {(side, row): [(side, row)] for side in (0, 1) for row in range(len(steps[side]))}
+
+    def link(one: tuple[int, int], other: tuple[int, int]) -> None:
+        larger, smaller = sorted((groups[one], groups[other]), key=len, reverse=True)
+        if larger is not smaller:
+            larger += smaller
+            groups.update(dict.fromkeys(smaller, larger))
+
+    for ours, theirs in pairs.items():
+        if ours in rows[0] and theirs in rows[1]:
+            link((0, rows[0][ours]), (1, rows[1][theirs]))
+    for side, owner in enumerate(owners):
+        for row, step in enumerate(steps[side]):
+            has_layer = any(owner.get(name) == name for name in (step.name, *step.fused))
+            # A picture is first a tensor after its resize, and the reference has no rows for inputs and outputs.
+            edge = step.type if len(groups[side, row]) == 1 else ""
+            if (edge == "Input" or not all(step.shape)) and row + 1 < len(steps[side]):
+                link((side, row), (side, row + 1))
+            elif edge == "Output" and row:
+                link((side, row), (side, row - 1))
+            elif not has_layer and owner.get(step.name) in rows[side]:
+                link((side, row), (side, rows[side][owner[step.name]]))
+    distinct = {id(group): sorted(group) for group in groups.values()}.values()
+    return [Rows(*([row for own, row in group if own == side] for side in (0, 1))) for group in distinct]
+
+
+def same_names(first: Sequence[Step], second: Sequence[Step]) -> dict[str, str]:
+    """For two plans of one graph. A fused activation links no rows: as one's epilogue and another's prologue, it
+    would chain them all."""
+    return {name: name for step in (*first, *second) for name in step.layers}

@@ -1,0 +1,132 @@
+"""Whether arithmetic, memory or the launch bounds a step, from the peaks that the engine's kernels reach."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from engine import nodes
+from engine.graph import Graph
+from engine.options import Options, Progress, quiet
+from engine.profile import NodeTime, RunProfile, Step
+from engine.session import Session
+from engine.tensor import Shape, Spec, qasymm8
+from engine.weights import Quantization, Weight
+
+_RUNS = 12
+_WORKING_SETS = 2**18, 2**22, 2**26
+"""Bytes that lie in L2, in the last cache, and in main memory, on most devices."""
+_LAUNCHES = 16
+
+
+class Bound(NamedTuple):
+    by: Literal["arithmetic", "memory", "launch"]
+    ms: float
+    """The least time that this limit allows."""
+    share: float
+    """That over the step's time, up to 1. Winograd does fewer operations than are counted, and can pass the peak."""
+
+    def __str__(self) -> str:
+        limit = {"arithmetic": "peak arithmetic", "memory": "memory bandwidth", "launch": "cost of a launch"}[self.by]
+        return f"{self.by} bound, at {self.share:.0%} of the limit that the {limit} sets"
+
+
+@dataclass(frozen=True)
+class Peaks:
+    gflops: float
+    gflops_8_bit: float
+    bandwidths: Sequence[float]
+    """GB/s, for working sets of 256 KiB, 4 MiB and 64 MiB."""
+    launch_ms: float
+
+    def bound(self, node: NodeTime, profile: RunProfile) -> Bound | None:
+        """None for a row that runs no kernel."""
+        if node.on_host or node.kernel == "no work" or node.ms <= 0:
+            return None
+        packed = 0.5 if "16" in node.dtype else 1
+        tensors = node.input_bytes + node.output_bytes
+        # A weight is read once a frame, so all the others have passed through the caches since its last use.
+        memory_ms = self._read_ms(tensors, tensors)
+        memory_ms += self._read_ms(packed * node.weight_bytes, packed * profile.weight_bytes)
+        limits = [
+            Bound("arithmetic", node.flops / (self.gflops_8_bit if _is_8_bit(node) else self.gflops) / 1e6, 0),
+            Bound("memory", memory_ms, 0),
+            Bound("launch", self.launch_ms, 0),
+        ]
+        tightest = max(limits, key=lambda limit: limit.ms)
+        return tightest._replace(share=min(tightest.ms / node.ms, 1.0))
+
+    def _read_ms(self, size: float, working_set: float) -> float:
+        return size / float(np.interp(np.log2(working_set + 1), np.log2(_WORKING_SETS), self.bandwidths)) / 1e6
+
+
+def measure_peaks(options: Options, steps: Sequence[Step] = (), progress: Progress = quiet) -> Peaks:
+    """Each is the best of a few runs. The 8-bit peak is measured only if one of `steps` needs it."""
+    options = Options(options.target, options.device, options.threads, options.fast_math, False, options.tuner_file)
+    graphs = [_product(quantized=False), _launches(), *map(_streams, _WORKING_SETS)]
+    graphs += [_product(quantized=True)] if any(map(_is_8_bit, steps)) else []
+    best = []
+    for done, graph in enumerate(graphs):
+        progress("Measuring the device's peaks", done, len(graphs))
+        best.append(_best_times(graph, options))
+    products = [
+        max(node.gflops for node in best[place] if node.type == "Convolution") for place in (0, *range(5, len(best)))
+    ]
+    bandwidths = [
+        max((node.input_bytes + node.output_bytes) / node.ms / 1e6 for node in streams if node.flops and node.ms)
+        for streams in best[2:5]
+    ]
+    launch_ms = float(np.median([node.ms for node in best[1] if node.type == "Softmax"]))
+    return Peaks(products[0], products[-1], bandwidths, launch_ms)
+
+
+def _is_8_bit(step: Step) -> bool:
+    return "8" in step.dtype
+
+
+def _best_times(graph: Graph, options: Options) -> RunProfile:
+    graph.add("output", nodes.Output(), [list(graph.nodes)[-1]])
+    feeds, runs = {"x": np.full(graph["x"].spec.shape, 0.5, np.float32)}, []
+    with Session(graph, options) as session:
+        for _ in range(_RUNS):
+            session.compute(feeds, ())
+            assert session.profile is not None
+            runs.append(session.profile)
+    return RunProfile.percentile(runs, 0)
+
+
+def _from_input(shape: Shape) -> Graph:
+    graph = Graph("peaks")
+    graph.add("x", nodes.Input(Spec(shape)))
+    return graph
+
+
+def _product(*, quantized: bool) -> Graph:
+    """Pointwise convolutions, which have no Winograd form. All but the first read the kernels' own layout."""
+    graph, last = _from_input((1, 512, 24, 28)), "x"
+    weight = Weight.of(np.full((512, 512, 1, 1), 2**-9, np.float32))
+    if quantized:
+        codes = Quantization(np.full(512, 2**-9, np.float32), np.zeros(512, np.int32))
+        weight = replace(weight, fingerprint=f"{weight.fingerprint}8", quantization=codes)
+    for layer in range(4):
+        if quantized:
+            last = graph.add(f"quantize{layer}", nodes.Quantize(qasymm8(2**-7, 0)), [last]).name
+            last = graph.add(f"dequantize{layer}", nodes.Dequantize(), [last]).name
+        last = graph.add(f"product{layer}", nodes.Convolution(512), [last], {"weight": weight}).name
+    return graph
+
+
+def _streams(size: int) -> Graph:
+    """A map, which reads half of those bytes and writes the rest, and a mean, which only reads."""
+    graph = _from_input((1, size // 8 // 256 // 32, 32, 256))
+    graph.add("map", nodes.Activation("relu"), ["x"])
+    graph.add("mean", nodes.Mean((3,)), ["map"])
+    return graph
+
+
+def _launches() -> Graph:
+    graph, last = _from_input((1, 4)), "x"
+    for launch in range(_LAUNCHES):
+        last = graph.add(f"launch{launch}", nodes.Softmax(), [last]).name
+    return graph

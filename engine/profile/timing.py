@@ -1,0 +1,117 @@
+"""Many runs as one profile with its spread, and whether two such profiles differ by more than noise."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from engine.profile import RunProfile
+
+FEWEST_TO_TELL = 5
+NOISE_IN_TURNS, NOISE_APART = 0.03, 0.10
+"""What runs cannot average away: two plans lie elsewhere in memory, and on another day the clock speed differs too."""
+_MOST_WAITING = 0.1
+_MOST_SPREAD = 0.3
+"""Of the total, where the system does not say how long threads waited."""
+
+
+class Spread(NamedTuple):
+    """Percentiles, in milliseconds."""
+
+    p25: float
+    p75: float
+    p95: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Timing(RunProfile):
+    """The typical run. `total_ms` is the median, and the rows and the overhead add up to it."""
+
+    runs: int
+    """0 for a saved profile that does not say."""
+    spread: Spread
+    spreads: Sequence[Spread]
+    """Of each step."""
+    waiting_ms: float = 0.0
+    """The part of the overhead in which a thread waited for a core. It has been taken out of the rows."""
+    busy: bool = False
+    """Whether other work took so much of the machine that the times say little."""
+    warm_up_ms: Sequence[float] = ()
+    sampling_ms: float | None = None
+
+    @staticmethod
+    def of(runs: Sequence[RunProfile], *, crowded: bool = False) -> "Timing":
+        """For runs of one plan on one kind of input. `crowded` is `CoreWatch.crowded` over them.
+
+        The rows are those of the middle half of the runs, by their totals. Medians taken row by row would come from
+        different runs, and could add up to more than any run took.
+        """
+        ordered = sorted(runs, key=lambda run: run.total_ms)
+        middle = slice(len(runs) // 4, len(runs) - len(runs) // 4) if len(runs) != 3 else slice(1, 2)
+        parts = np.array([np.append(run.ms, run.overhead_ms) for run in ordered])
+        totals = parts.sum(1)
+        median, percentiles = float(np.median(totals)), np.percentile(np.column_stack([parts, totals]), (25, 75, 95), 0)
+        typical = parts[middle].mean(0) * (median / (totals[middle].mean() or 1))
+
+        # A wait lands in whichever row was running. It is looked for in what each row took over its lower quartile.
+        delays = [run.delay_ms for run in ordered[middle] if run.delay_ms is not None]
+        excess = np.maximum(typical - percentiles[0, :-1], 0)
+        waiting_ms = float(min(np.mean(delays), excess.sum())) if delays else 0.0
+        work = np.minimum(typical - excess * (waiting_ms / (excess.sum() or 1)), percentiles[2, :-1]).clip(0)
+
+        *spreads, _, spread = (Spread(*column) for column in percentiles.T.tolist())
+        unsteady = waiting_ms > _MOST_WAITING * median if delays else spread.p75 - spread.p25 > _MOST_SPREAD * median
+        return Timing(
+            runs[0].steps, work[:-1], median, arena_bytes=runs[-1].arena_bytes, runs=len(runs), spread=spread,
+            spreads=spreads, waiting_ms=waiting_ms, busy=crowded or unsteady,
+        )  # fmt: skip
+
+    def noise_ms(self, rows: Sequence[int] | None = None) -> float:
+        """Half of the 95% interval of the total's median, or of those rows': the notch of a box plot."""
+        spreads = [self.spread] if rows is None else [self.spreads[row] for row in rows]
+        return 1.58 * sum(spread.p75 - spread.p25 for spread in spreads) / math.sqrt(self.runs or 1)
+
+
+Outcome = Literal["faster", "slower", "same", "too_busy", "too_few_runs"]
+
+
+class Verdict(NamedTuple):
+    outcome: Outcome
+    """Of the second, against the first."""
+    ratio: float
+    """The second's time over the first's."""
+    noise: float
+    """The difference that could be chance, as a part of the first's time."""
+
+    @staticmethod
+    def of(
+        first: Timing, second: Timing, *, in_turns: bool, rows: tuple[Sequence[int], Sequence[int]] | None = None
+    ) -> "Verdict":
+        """On the totals, or on those rows of each."""
+        a, b = first.total_ms, second.total_ms
+        if rows is not None:
+            a, b = float(first.ms[list(rows[0])].sum()), float(second.ms[list(rows[1])].sum())
+        noise_ms = first.noise_ms(rows and rows[0]) + second.noise_ms(rows and rows[1])
+        noise_ms += (NOISE_IN_TURNS if in_turns else NOISE_APART) * min(a, b)
+        outcome: Outcome = "same" if abs(a - b) <= noise_ms else "faster" if b < a else "slower"
+        if any(0 < side.runs < FEWEST_TO_TELL for side in (first, second)):
+            outcome = "too_few_runs"
+        elif first.busy or second.busy:
+            outcome = "too_busy"
+        return Verdict(outcome, b / a if a else math.nan, noise_ms / a if a else math.nan)
+
+    def __str__(self) -> str:
+        measured = f"B took {self.ratio:.2f} times as long as A"
+        match self.outcome:
+            case "faster":
+                return f"B is {1 / self.ratio:.2f} times as fast as A, beyond the noise of {self.noise:.0%}."
+            case "slower":
+                return f"A is {self.ratio:.2f} times as fast as B, beyond the noise of {self.noise:.0%}."
+            case "same":
+                return f"No clear difference: {measured}, within the noise of {self.noise:.0%}."
+            case "too_busy":
+                return f"The machine was too busy to tell ({measured}). Close other programs, and measure again."
+            case "too_few_runs":
+                return f"Too few runs to tell ({measured}). It takes {FEWEST_TO_TELL} or more."
