@@ -133,7 +133,11 @@ def _winograd_candidates(
         return [Winograd.of(machine, problem, target, transform, microkernel, band)]
 
     whole_tiles = [size for size in (12, 14, 24, 28, 42, 56) if size < tiles]
-    for precision in _precisions(problem, problem.inputs):
+    precisions = _precisions(problem, problem.inputs)
+    if transform.side <= 4 and machine.fast_type == "int16" and _code_precisions(machine, problem):
+        # The small transform of 8-bit codes loses only a hundredth of a code in 16 bits.
+        precisions = list(dict.fromkeys([narrowest("int16", problem.inputs), *precisions]))
+    for precision in precisions:
         if precision.accumulator == "float16" and transform.side > 4:
             continue  # The larger transform amplifies float16's rounding errors too much.
         untiled = Microkernel(machine, precision, problem.outputs, (), problem.inputs, matrices=transform.side**2)
