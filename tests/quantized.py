@@ -1,8 +1,13 @@
 """Small graphs of 8-bit layers, each of which must be within one code of its meaning."""
 
+from contextlib import contextmanager
+from unittest.mock import patch
+
 import numpy as np
 
 from engine import Options, Session, Stream, nodes
+from engine.compiler.schedules import cpu
+from engine.kernels.common.precision import FLOAT32
 from engine.tensor import qasymm8, qasymm8_signed
 from engine.weights import Weight
 
@@ -12,6 +17,11 @@ OUTPUT_SCALE = 0.047
 
 def rounded(s, dtype, name):
     return s.add(nodes.Quantize(dtype), f"{name}.q").add(nodes.Dequantize(), f"{name}.dq")
+
+
+def stored(s):
+    """No node is fused across a slice."""
+    return s.add(nodes.Slice(0, 0))
 
 
 def weights(shape, zero=0, seed=1):
@@ -82,6 +92,10 @@ CASES = {
     "average pool": ((1, 12, 9, 9), plain(nodes.Pooling("average", 2, 2))),
     "mean": ((1, 12, 7, 7), plain(nodes.Mean((2, 3)))),
     "hard swish": ((1, 12, 7, 7), plain(nodes.Activation("hard_swish"))),
+    "table": (
+        (1, 12, 7, 7),
+        lambda s, dtype: s.branch().add(nodes.Activation("sigmoid")).add(nodes.Eltwise("mul"), None, s),
+    ),
     "clip": ((1, 12, 7, 7), plain(nodes.Activation("clip", -1, 2))),
 }
 
@@ -89,10 +103,16 @@ CASES = {
 def graph_of(case, storage):
     """The layer stands between two tensors of codes."""
     (shape, layer), dtype = CASES[case], TYPES[storage]
-    s = rounded(Stream(case).input(shape, "x"), dtype(0.031, -7), "in")
+    s = stored(rounded(Stream(case).input(shape, "x"), dtype(0.031, -7), "in"))
     s = rounded(layer(s, dtype), dtype(OUTPUT_SCALE, 5), "out")
-    s.add(nodes.Slice(0, 0), "stored")  # No element-wise node is fused across it.
-    return s.add(nodes.Activation("linear", 1 / OUTPUT_SCALE, 0.0), "codes").output("y").graph
+    return stored(s).add(nodes.Activation("linear", 1 / OUTPUT_SCALE, 0.0), "codes").output("y").graph
+
+
+@contextmanager
+def only_integers():
+    """The cost model may prefer float32 for layers as thin as these."""
+    with patch.object(cpu, "_precisions", lambda problem, terms: [] if problem.quantization else [FLOAT32]):
+        yield
 
 
 def check(case, storage, options):

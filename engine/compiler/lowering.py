@@ -11,12 +11,20 @@ from engine import nodes
 from engine.compiler import problems
 from engine.compiler.fusion import VIEWS, Group, is_mean, is_window
 from engine.compiler.layouts import Layouts, concatenation_parts
-from engine.compiler.quantization import Requantize
+from engine.compiler.quantization import Requantize, lookup_table
 from engine.compiler.schedules import Scheduler
 from engine.graph import Graph, Node
 from engine.ir.views import View
 from engine.kernels.common import postops
-from engine.kernels.common.elementwise import DequantizeKernel, Map, Pointwise, QuantizeKernel, Resample, Shuffle
+from engine.kernels.common.elementwise import (
+    DequantizeKernel,
+    Lookup,
+    Map,
+    Pointwise,
+    QuantizeKernel,
+    Resample,
+    Shuffle,
+)
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.picture import HorizontalResize, ResizeArguments, VerticalResize
 from engine.kernels.common.postops import ActivationOp, AffineOp, BinaryOp, PostOps, RequantizeOp
@@ -63,15 +71,7 @@ class Lowering:
         node, machine = group.anchor, self._machine
         output = partial(self._layouts.output, group.stored.name)
         if node is None:
-            source = self.views[group.source].broadcast(group.last.spec.shape or (1,))
-            epilogue = self._epilogue(group, group.source)
-            if (
-                not epilogue
-                and source.coded == self._layouts.coded[group.stored.name]
-                and not self._layouts.is_part(group.stored.name)
-            ):
-                return source
-            return self._add(Map(machine, source, output(source), epilogue))
+            return self._elementwise(group)
         op, shape, epilogue = node.op, node.spec.shape or (1,), self._epilogue(group, node.name)
         if is_window(self._graph, machine, node):
             return self._window(group, node, epilogue)
@@ -116,6 +116,20 @@ class Lowering:
             case _:
                 self._any_layout(node, source, output(source), epilogue)
         return output()
+
+    def _elementwise(self, group: Group) -> View:
+        name, layouts = group.stored.name, self._layouts
+        source, epilogue = (
+            self.views[group.source].broadcast(group.last.spec.shape or (1,)),
+            self._epilogue(group, group.source),
+        )
+        if not epilogue and source.coded == layouts.coded[name] and not layouts.is_part(name):
+            return source
+        target = layouts.output(name, source)
+        table = source.coded and target.coded and lookup_table(group.epilogue, group.source, source.coded, target.coded)
+        if isinstance(table, Weight) and postops.any_costly(epilogue):
+            return self._add(Lookup(self._machine, source, target, (), View.of(table, target.element)))
+        return self._add(Map(self._machine, source, target, epilogue))
 
     def _any_layout(self, node: Node, source: View, target: View, epilogue: PostOps) -> None:
         """The nodes whose kernels read and write any strides."""

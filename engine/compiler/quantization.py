@@ -7,11 +7,14 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from engine import nodes
 from engine.graph import Graph, Node
 from engine.ir.codes import is_8_bit, value_range
 from engine.nodes.base import Op, Weights
 from engine.tensor import Array, DataType, Shape
+from engine.weights import Weight
 
 _SAME_VALUES = nodes.Reshape | nodes.Flatten | nodes.Permute | nodes.Slice
 _CLIPS = {"relu": (0.0, float("inf")), "relu6": (0.0, 6.0)}
@@ -77,6 +80,19 @@ def codable(graph: Graph, kept: Collection[str]) -> dict[str, DataType]:
         if dtype is not None and is_8_bit(dtype) and may_be_coded(node.name):
             found[node.name] = dtype
     return found
+
+
+def lookup_table(chain: Sequence[Node], source: str, given: DataType, wanted: DataType) -> Weight | None:
+    """What a chain of element-wise nodes makes of each code, from the lowest. None if it reads another tensor."""
+    names = {source, *(node.name for node in chain)}
+    if not all(names.issuperset(node.inputs) and not node.weights for node in chain):
+        return None
+    codes = np.arange(256, dtype=np.float32) + np.iinfo(given.numpy).min
+    values = {source: nodes.Dequantize(given).compute([codes], {})}
+    with np.errstate(all="ignore"):
+        for node in chain:
+            values[node.name] = node.op.compute([values[name] for name in node.inputs], {}).astype(np.float32)
+        return Weight.of(nodes.Quantize(wanted).compute([values[chain[-1].name]], {}))
 
 
 def _reads_codes(node: Node) -> bool:

@@ -88,6 +88,9 @@ class _GlslRenderer(Renderer):
             return whole
         if pair := self._halves(kind, memory, index, offset):
             return f"ivec4({pair}.xxyy >> uvec4(0, 16, 0, 16)) & 0xFFFF"
+        if word := self._bytes(kind, memory, index, offset):
+            extended = f"ivec4({word}) << ivec4(24, 16, 8, 0)"
+            return f"({extended}) >> 24" if kind.element == "int8" else f"({extended}) >> 24 & 0xFF"
         parts = []
         for lane in range(kind.lanes):
             word, shift = self._word(memory, index, offset + lane)
@@ -101,6 +104,9 @@ class _GlslRenderer(Renderer):
             return f"{whole} = {self.name(value)};"
         if pair := self._halves(value.type, memory, index, offset):
             return f"{pair} = uvec2({self.name(value)}.xz) | uvec2({self.name(value)}.yw) << 16;"
+        if word := self._bytes(value.type, memory, index, offset):
+            fields = (f"({self.swizzle(value, [lane])} & 0xFF) << {8 * lane}" for lane in range(4))
+            return f"{word} = uint({' | '.join(fields)});"
         lines, mask = [], f"{2 ** _bits(value.type) - 1}u"
         for lane in range(value.type.lanes):
             word, shift = self._word(memory, index, offset + lane)
@@ -169,6 +175,12 @@ class _GlslRenderer(Renderer):
         if kind != Type("uint16", 4) or self.factor(index, offset) % 4:
             return None
         return f"{self._block(memory, 'uvec2')}[(u[{2 + memory.place}] >> 1) + (({self.name(index)} + {offset}) >> 2)]"
+
+    def _bytes(self, kind: Type, memory: Memory, index: Value, offset: int) -> str | None:
+        """Likewise four aligned bytes, as one word."""
+        if (_bits(kind), kind.lanes) != (8, 4) or self.factor(index, offset) % 4:
+            return None
+        return self._word(memory, index, offset)[0]
 
     def _word(self, memory: Memory, index: Value, offset: int) -> tuple[str, str | None]:
         """The word that holds an element, and the first of its bits if it has only some."""

@@ -88,7 +88,7 @@ def line(microkernel: Microkernel, length: int) -> float:
 def direct(problem: ConvProblem, band: InputBand, microkernel: Microkernel, flat: bool) -> Work:
     precision, pixels = microkernel.precision, band.rows * band.columns
     if precision.scaled and not precision.dynamic:
-        passes, finish_operations = (0.75 if band.copied else 0) + postops.cost(problem.prologue), 3
+        passes, finish_operations = 1.5 if problem.prologue else 0.75 if band.copied else 0, 2
     elif precision.scaled:
         passes, finish_operations = 3.0 + postops.cost(problem.prologue), 3
     else:

@@ -68,6 +68,22 @@ class Map(Pointwise):
 
 
 @dataclass(frozen=True)
+class Lookup(Pointwise):
+    """Any function from codes to codes, by a table of 256. Scalar loads are quicker than a gather."""
+
+    operation = "table"
+    table: View
+
+    def emit(self, k: Builder) -> None:
+        grid, lowest = self.grid, int(np.iinfo(self.source.element).min)
+        with grid.each(k) as place:
+            for lane in range(grid.lanes):
+                own = [index + lane if axis == grid.axis else index for axis, index in enumerate(place)]
+                code = self.source.load_stored(k, own).to("index")
+                self.target.store_as_is(k, own, self.table.load(k, [code - lowest]))
+
+
+@dataclass(frozen=True)
 class Shuffle(Pointwise):
     """Channel shuffle: one shuffle of a short vector from each group, where the groups divide the lanes."""
 

@@ -91,10 +91,17 @@ def mapped(ops: PostOps, change: Callable[[View], View]) -> PostOps:
     return tuple(map(one, ops))
 
 
+def any_costly(ops: PostOps) -> bool:
+    return any(map(_is_costly, ops))
+
+
+def _is_costly(op: PostOp) -> bool:
+    return isinstance(op, ActivationOp) and op.kind in COSTLY
+
+
 def cost(ops: PostOps) -> int:
     """An estimate, in operations for each vector."""
-    costly = sum(isinstance(op, ActivationOp) and op.kind in COSTLY for op in ops)
-    return 2 * len(ops) + 12 * costly + 3 * sum(isinstance(op, RequantizeOp) for op in ops)
+    return sum(14 if _is_costly(op) else 5 if isinstance(op, RequantizeOp) else 2 for op in ops)
 
 
 def coded_type(ops: PostOps, source: View) -> DataType | None:

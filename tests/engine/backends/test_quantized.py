@@ -1,0 +1,95 @@
+"""8-bit layers on every target, and with every integer instruction that can be stood in for here."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from engine import InputError, Options, Session, Stream, nodes
+from engine.backends import cpu
+from engine.backends.compute.driver import SCHEDULES
+from engine.backends.cpu import isa
+from engine.kernels.common.code_precision import CODE_PRECISIONS
+from engine.tensor import qasymm8
+from engine.weights import Weight
+from tests import quantized
+from tests.engine.backends.compute.running import needs
+
+NAMES = list(quantized.CASES)
+PRODUCTS = [
+    "pointwise",
+    "ragged",
+    "padded",
+    "picture",
+    "weights with a zero point",
+    "grouped",
+    "prologue",
+    "fully connected",
+]
+QUICK_ON_DRIVERS = {"ragged", "expand and depthwise", "concatenate", "table"}
+
+
+def both_types(names, quick=NAMES):
+    """By default each case has one of the two, in turn."""
+    return [
+        pytest.param(name, storage, marks=() if name in quick and (place + turn) % 2 else pytest.mark.slow)
+        for place, name in enumerate(names)
+        for turn, storage in enumerate(quantized.TYPES)
+    ]
+
+
+@pytest.mark.parametrize("storage", quantized.TYPES)
+@pytest.mark.parametrize("case", NAMES)
+def test_on_the_cpu(case, storage):
+    quantized.check(case, storage, Options("cpu", threads=2, fast_math=storage == "s8"))
+
+
+@pytest.mark.parametrize("instruction", CODE_PRECISIONS)
+@pytest.mark.parametrize(("case", "storage"), both_types(PRODUCTS))
+def test_each_instructions_operands(case, storage, instruction, monkeypatch):
+    """Packing, staging and zero points are the instruction's own. Its arithmetic is spelt out in plain vectors."""
+    own = isa.available()[0]
+    machine = replace(own.machine, byte_dot=instruction)
+    if instruction in ("smlal", "sdot", "smmla"):
+        machine = replace(machine, lanes=4, registers=32, by_element=True)
+    monkeypatch.setattr(cpu, "choose", lambda device: replace(own, machine=machine, widest_dot=0))
+    with quantized.only_integers():
+        profile = quantized.check(case, storage, Options("cpu", threads=2))
+    assert any("q8" in row.kernel for row in profile)
+
+
+@pytest.mark.parametrize("target", ["cl", "gpu-local", "gles"])
+@pytest.mark.parametrize(("case", "storage"), both_types(NAMES, QUICK_ON_DRIVERS))
+def test_on_drivers(case, storage, target, monkeypatch):
+    if target == "gpu-local":
+        monkeypatch.setenv(SCHEDULES, target)
+        target = "cl"
+    needs(target)
+    quantized.check(case, storage, Options(target, fast_math=storage == "s8"))
+
+
+def test_tensors_stay_codes_and_the_profile_has_each_rows_type():
+    dtype = quantized.TYPES["u8"]
+    s = quantized.rounded(Stream().input((1, 16, 8, 8), "x").add(nodes.Softmax()), dtype(0.004, -128), "in")
+    quantized.rounded(quantized.conv(16, 3, 2)(s, dtype), dtype(0.02, 0), "a")
+    s.add(nodes.Convolution(8), "left in float", weight=np.ones((8, 16, 1, 1), np.float32)).output("y")
+    with Session(s.graph) as session:
+        session.compute({"x": np.ones((1, 16, 8, 8), np.float32)})
+    rows = [row for row in session.profile if row.type == "Convolution"]
+    assert [(row.dtype, "q8" in row.kernel) for row in rows] == [("QASYMM8", True), ("F32", False)]
+    assert rows[0].fused[-2:] == ("a.q", "a.dq")
+
+
+def test_codes_in_and_codes_out():
+    codes = np.array([[200, 0], [128, 255]], np.uint8)
+    s = Stream().input((1, 2), "x", dtype=qasymm8(0.5, 10)).add(nodes.Dequantize())
+    s.add(nodes.FullyConnected(2), weight=Weight.quantized(codes, 0.25, 128), bias=np.array([1, -1], np.float32))
+    with Session(s.add(nodes.Quantize(qasymm8(1.0, 100))).output("y").graph) as session:
+        found = session.compute({"x": np.array([[12, 14]], np.uint8)})["y"]
+    assert found.tolist() == [[100 + 18 - 64 + 1, 100 + round(127 / 2 - 1)]]
+
+
+@pytest.mark.parametrize(("dtype", "scales"), [(np.int16, 1.0), (np.int8, 0.0), (np.int8, np.ones(3))])
+def test_a_wrong_quantised_weight_is_refused(dtype, scales):
+    with pytest.raises(InputError, match="takes"):
+        Weight.quantized(np.zeros((2, 4), dtype), scales)
