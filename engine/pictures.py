@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import sys
 from collections import deque
 from collections.abc import Generator, Iterable
 from pathlib import Path
@@ -30,9 +31,15 @@ SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
 _STRIP_PIXELS = 2**20
 _MOST_PIXELS_AHEAD = 25_000_000
+_MOST_DECODERS = 4
 # libjpeg's other warnings, such as a few stray bytes between segments, come from cameras and leave the pixels whole.
 _LOST_PIXELS = re.compile(r"[Pp]remature end|bad \w+ code|instead of RST|\d{3} extraneous .* 0x(d[0-7a]|c4)")
 _UNKNOWN = "it is damaged, or not a picture in JPEG, PNG, PPM, BMP, TIFF, GIF, WebP, AVIF or HEIC format"
+_TRANSPOSITIONS: dict[object, str] = {
+    2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270", 7: "TRANSVERSE",
+    8: "ROTATE_90",
+}  # fmt: skip
+"""Pillow's name for what makes a picture of each EXIF orientation upright."""
 _ORIENTATION, _BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 274, 258, 262, 339
 
 
@@ -84,7 +91,8 @@ def load_pictures(paths: Iterable[str | Path]) -> Generator[Array | InputError, 
         # Huge pictures wait for their turn, so that several are never decoded at once.
         return attempt(path, MOST_PIXELS) if isinstance(picture, _TooLarge) else picture
 
-    workers = min(4, max(1, (os.cpu_count() or 1) // 2))
+    # Decoding a phone's photo takes ten times as long as classifying it, so the decoders get every core.
+    workers = min(_MOST_DECODERS, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
     pending: deque[tuple[str | Path, Future[Array | InputError]]] = deque()
     pool = ThreadPoolExecutor(workers, "decode")
     try:
@@ -99,22 +107,35 @@ def load_pictures(paths: Iterable[str | Path]) -> Generator[Array | InputError, 
 
 
 def _decode(file: BinaryIO, most_pixels: int) -> Array:
+    from PIL import Image
+
     image = _open(file)
     if image.width * image.height > most_pixels:
         raise _TooLarge
-    _check_data(image, file)
+    decoded = _checked(image, file)
     stated = stated_by(image, file)
-    image.load()
+    if decoded is None:
+        image.load()
     # Read after `load`, by when the TIFF and HEIF plug-ins have turned the picture and cleared the tag.
     left, top, right, bottom = stated.crop or (0, 0, *image.size)
-    picture, stored = _upright(bottom - top, right - left, _orientation(image))
+    orientation, white, to_srgb = _orientation(image), _white(image), srgb_converter(image, stated.colour_space)
+    transposition = _TRANSPOSITIONS.get(orientation)
+    if decoded is not None and transposition is None and to_srgb is None:
+        return decoded
+    turned, backwards = orientation in (5, 6, 7, 8), orientation in (3, 4, 6, 7)
+    picture = np.empty((right - left, bottom - top, 3) if turned else (bottom - top, right - left, 3), np.uint8)
     rows = max(1, _STRIP_PIXELS // image.width)
-    white, to_srgb = _white(image), srgb_converter(image, stated.colour_space)
     for first in range(top, bottom, rows):  # By strips, so that a huge picture is not held four times over.
-        box = left, first, right, min(first + rows, bottom)
-        strip = image if box == (0, 0, *image.size) else image.crop(box)
-        strip = strip if white is None else _scaled(strip, *white)
-        stored[first - top : first - top + rows] = _rgb(strip, to_srgb)
+        box = left, first, right, (last := min(first + rows, bottom))
+        if decoded is not None:
+            strip = Image.fromarray(decoded[first:last])
+        else:
+            strip = image if box == (0, 0, *image.size) else image.crop(box)
+        strip = _rgb(strip if white is None else _scaled(strip, *white), to_srgb)
+        # Pillow turns a strip in a third of the time that NumPy takes to copy it into a turned view.
+        strip = strip if transposition is None else strip.transpose(Image.Transpose[transposition])
+        place = slice(bottom - last, bottom - first) if backwards else slice(first - top, last - top)
+        picture[(slice(None), place) if turned else place] = np.asarray(strip)
     return picture
 
 
@@ -137,15 +158,21 @@ def _open(file: BinaryIO) -> "Image":
         raise _Unidentified from None
 
 
-def _check_data(image: "Image", file: BinaryIO) -> None:
-    """Refuse damage that Pillow would decode into grey or noise without a word."""
+def _checked(image: "Image", file: BinaryIO) -> Array | None:
+    """Refuse damage that Pillow would decode into grey or noise without a word.
+
+    Checking a colour JPEG gives its pixels too: the same as Pillow's, since both use libjpeg-turbo's exact methods.
+    """
     file.seek(0)
     if image.format == "PNG":
         _open(file).verify()  # Decoding alone checks no checksum of the pixels.
     elif image.format in ("JPEG", "MPO"):
         from simplejpeg import decode_jpeg
 
-        try:  # At an eighth of the size, which reads all the data for little of the work.
+        try:
+            if image.mode == "RGB":
+                return np.asarray(decode_jpeg(file.read(), "RGB", fastdct=False, fastupsample=False, strict=True))
+            # At an eighth of the size, which reads all the data for little of the work.
             decode_jpeg(file.read(), "GRAY", min_height=1, min_width=1, min_factor=8, strict=True)
         except ValueError as warning:
             if _LOST_PIXELS.search(str(warning)):
@@ -155,6 +182,7 @@ def _check_data(image: "Image", file: BinaryIO) -> None:
         data = file.read()
         if len(data) - len(data.rstrip(b"\0")) > max(256, len(data) // 20) + len(image.info.get("exif") or b""):
             raise OSError("its end is blank")
+    return None
 
 
 def _orientation(image: "Image") -> object:
@@ -162,14 +190,6 @@ def _orientation(image: "Image") -> object:
         return image.getexif().get(_ORIENTATION)
     except (SyntaxError, ValueError, OSError):
         return None  # Unreadable metadata beside whole pixels: viewers show these as stored.
-
-
-def _upright(height: int, width: int, orientation: object) -> tuple[Array, Array]:
-    """An empty upright picture, and the view of it that lies as the file's pixels do."""
-    turned = orientation in (5, 6, 7, 8)
-    picture = np.empty((width, height, 3) if turned else (height, width, 3), np.uint8)
-    stored = picture.swapaxes(0, 1) if turned else picture
-    return picture, stored[:: -1 if orientation in (3, 4, 6, 7) else 1, :: -1 if orientation in (2, 3, 7, 8) else 1]
 
 
 def _white(image: "Image") -> tuple[float, bool] | None:
@@ -198,7 +218,7 @@ def _scaled(image: "Image", top: float, inverted: bool) -> "Image":
     return Image.fromarray(grey.astype(np.uint8))
 
 
-def _rgb(image: "Image", to_srgb: Converter | None) -> Array:
+def _rgb(image: "Image", to_srgb: Converter | None) -> "Image":
     from PIL import Image
 
     if image.has_transparency_data:
@@ -208,4 +228,4 @@ def _rgb(image: "Image", to_srgb: Converter | None) -> Array:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     elif to_srgb is not None:
         image = to_srgb(image)
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 OK, FAILED, WRONG_CALL = 0, 1, 2
@@ -30,6 +31,21 @@ def main() -> int:
 def _unwind(number: int, frame: object) -> None:
     """A request to end takes Ctrl+C's path, on which unfinished exports and downloads are removed."""
     raise KeyboardInterrupt(number)
+
+
+@contextmanager
+def deferred_signals() -> Iterator[Callable[[], bool]]:
+    """Yields whether a request to end has come, and carries that out at the block's end, once its export is whole."""
+    received: list[int] = []
+    numbers = [n for n in signal.Signals if signal.getsignal(n) in (_unwind, signal.default_int_handler)]
+    handlers = [signal.signal(number, lambda number, frame: received.append(number)) for number in numbers]
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in zip(numbers, handlers, strict=True):
+            signal.signal(number, handler)
+    if received:
+        raise KeyboardInterrupt(received[0])
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -4,83 +4,157 @@ import glob
 import os
 from argparse import Namespace
 from collections import deque
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from app import exports
-from app.cli import FAILED, OK, loading
+from app.cli import FAILED, OK, deferred_signals, loading
 from app.cli.terminal import OutputLost, Terminal
 from app.exports.tables import Record
-from app.sources.files import walk_pictures, why_empty
+from app.overlay.content import short_label
+from app.sources.address import is_address
+from app.sources.files import VIDEO_SUFFIXES, walk_pictures, why_empty
+from engine import kinds
 from engine.accessors import NumPyAccessor
 from engine.accessors.base import arranged
 from engine.errors import InputError, OptionError
 from engine.networks import ACTIVATIONS, Model, Network, Result
-from engine.pictures import load_pictures
+from engine.pictures import SUFFIXES, load_pictures
 from engine.tensor import Array, Layout, Spec, Tensor
+
+if TYPE_CHECKING:
+    from app.cli.annotating import Annotator
+
+EVERY_S = 1.0
+_BEST_ON_A_LINE = 3
+
+
+class Item(NamedTuple):
+    """A file, or a frame of one."""
+
+    file: str
+    sample: loading.Sample | InputError
+    seconds: float | None = None
 
 
 def classify(call: Namespace, terminal: Terminal) -> int:
-    setup = loading.setup_of(call)
-    files = [file for name in call.files for file in _files(name)]
+    setup, live = loading.setup_of(call), _is_live(call)
+    files = [] if live else [file for name in call.files for file in _files(name)]
+    videos = set(filter(_is_video, files))
+    if not (live or videos) and (call.every is not None or call.frames is not None):
+        raise OptionError("--every and --frames go with a video, a stream or --camera")
     inputs = loading.files_read(setup, call.expect, *files)
     if call.export is not None:
         loading.check_export(call.export, exports.PREDICTION_SUFFIXES, inputs)
+    annotator = None
     if call.annotate is not None:
-        from app.exports.picture import PICTURE_SUFFIXES
+        from app.cli.annotating import Annotator
 
-        if len(files) != 1 or loading.is_npy(files[0]):
-            raise OptionError("--annotate takes the name to write, and one picture file goes before it")
-        loading.check_export(call.annotate, PICTURE_SUFFIXES, inputs)
+        annotator = Annotator(call)
+        annotator.check(files, inputs, moving=live or bool(videos))
+        files = [file for file in files if not annotator.holds(file)]
     elif call.heat:
         raise OptionError("--heat draws on the picture that --annotate writes: give both")
     model = loading.described(setup, terminal)
-    if model.probabilities_name is None or not all(map(loading.is_npy, files)):
+    if model.probabilities_name is None or live or not all(map(loading.is_npy, files)):
         loading.require_pictures(model)
     expected = None if call.expect is None else Expectation(call.expect, call.tolerance, model)
     status = OK
 
-    def records(network: Network) -> Iterator[Record]:
+    def records(network: Network, items: Iterable[Item]) -> Iterator[Record]:
         nonlocal status
-        with closing(load_pictures(file for file in files if not loading.is_npy(file))) as pictures:
-            for done, file in enumerate(files):
-                if len(files) > 1:
-                    terminal.progress("Classifying", done, len(files))
-                try:
-                    record = _answer(call, network, file, _sample(call, network, file, pictures), expected)
-                except InputError as error:
-                    record = exports.error_record(file, error)
-                if "error" in record or (expected and record["expect"]["percent"] < 100):
-                    status = FAILED
-                try:
-                    _show(record, call.json, terminal)
-                except OutputLost as lost:  # The export is still wanted when `head` has read enough.
-                    if call.export is None:
-                        raise
-                    status = status if lost.by_choice else FAILED
-                yield record
+        for item in items:
+            record = _answer(call, network, item, expected, annotator)
+            del item  # Frees a large picture before the next is decoded.
+            if "error" in record or (expected and record["expect"]["percent"] < 100):
+                status = FAILED
+            try:
+                _show(record, call.json, terminal)
+            except OutputLost as lost:  # The export is still wanted when `head` has read enough.
+                if call.export is None:
+                    raise
+                status = status if lost.by_choice else FAILED
+                if live and call.frames is None:
+                    return
+            yield record
 
-    with loading.compiled(model, setup, terminal) as network:
-        if call.export is None:
-            deque(records(network), 0)
+    with loading.compiled(model, setup, terminal) as network, ExitStack() as stack:
+        if live:
+            items = _live_items(call, stack.enter_context(deferred_signals()), terminal)
         else:
-            exports.write_predictions(call.export, records(network), inputs, typed=model.least_logit is not None)
+            items = _items(call, files, videos, model, terminal)
+        stack.enter_context(closing(items))
+        if call.export is None:
+            deque(records(network, items), 0)
+        else:
+            typed, timed = model.least_logit is not None, live or bool(videos)
+            exports.write_predictions(call.export, records(network, items), inputs, typed=typed, timed=timed)
     return status
+
+
+def _is_live(call: Namespace) -> bool:
+    live = call.camera is not None or any(map(is_address, call.files))
+    if not live and not call.files:
+        raise OptionError("give a FILE, a stream's address or --camera N\nsee `nodelens classify --help`")
+    if live and len(call.files) + (call.camera is not None) > 1:
+        raise OptionError("classify one stream or camera at a time, with no files beside it")
+    return live
 
 
 def _files(name: str) -> list[str]:
     """A folder's pictures, a pattern's matches (Windows' shells expand none), or the name as it was given."""
-    loading.refuse_address(name)
     if os.path.isdir(name):  # noqa: PTH112 - never raises
         return [str(path) for path in walk_pictures([name])] or [name]
     return [name] if os.path.lexists(name) else sorted(glob.glob(name)) or [name]  # noqa: PTH207 - may be absolute
 
 
-def _sample(call: Namespace, network: Network, file: str, pictures: Iterator[Array | InputError]) -> loading.Sample:
+def _is_video(file: str) -> bool:
+    """By its suffix, or else by its content. What is named as a picture is not opened, since there may be thousands."""
+    suffix = os.path.splitext(file)[1].lower()  # noqa: PTH122 - never raises
+    return suffix in VIDEO_SUFFIXES or (suffix not in SUFFIXES and kinds.kind_of(file) == kinds.VIDEO)
+
+
+def _items(
+    call: Namespace, files: list[str], videos: set[str], model: Model, terminal: Terminal
+) -> Generator[Item, None, None]:
+    with closing(load_pictures(file for file in files if not loading.is_npy(file) and file not in videos)) as pictures:
+        for done, file in enumerate(files):
+            if len(files) > 1:
+                terminal.progress("Classifying", done, len(files))
+            try:
+                if file in videos:
+                    from app.cli.frames import video_frames
+
+                    with closing(video_frames(file, _every(call))) as frames:
+                        yield from (Item(file, pixels, seconds) for seconds, pixels in islice(frames, call.frames))
+                else:
+                    yield Item(file, _sample(call, model, file, pictures))
+            except InputError as error:
+                yield Item(file, error)
+
+
+def _live_items(call: Namespace, stopped: Callable[[], bool], terminal: Terminal) -> Generator[Item, None, None]:
+    from app.cli.frames import live_frames, live_source
+
+    source = live_source(call.files[0] if call.files else None, call.camera)
+    try:
+        with closing(live_frames(source, _every(call), stopped, terminal.complain)) as frames:
+            yield from (Item(source.name, pixels, seconds) for seconds, pixels in islice(frames, call.frames))
+    except InputError as error:
+        yield Item(source.name, error)
+
+
+def _every(call: Namespace) -> float:
+    return EVERY_S if call.every is None else float(call.every)
+
+
+def _sample(call: Namespace, model: Model, file: str, pictures: Iterator[Array | InputError]) -> loading.Sample:
     if loading.is_npy(file):
-        return loading.read_npy(file, network.model, call.npy_layout, batch_item=True)
+        return loading.read_npy(file, model, call.npy_layout, batch_item=True)
     if isinstance(picture := next(pictures), InputError):
         empty = os.path.isdir(file)  # noqa: PTH112 - never raises
         raise InputError(f"{file}: {why_empty(file)}" if empty else picture)
@@ -88,8 +162,11 @@ def _sample(call: Namespace, network: Network, file: str, pictures: Iterator[Arr
 
 
 def _answer(
-    call: Namespace, network: Network, file: str, sample: loading.Sample, expected: "Expectation | None"
+    call: Namespace, network: Network, item: Item, expected: "Expectation | None", annotator: "Annotator | None"
 ) -> Record:
+    file, sample, seconds = item
+    if isinstance(sample, InputError):
+        return exports.error_record(file, sample)
     read = [network.logits_name] if expected else []
     try:
         if isinstance(sample, dict):
@@ -97,13 +174,18 @@ def _answer(
         else:
             result = network.classify(sample, read, whole=call.whole)
     except InputError as error:
-        raise InputError(f"{file}: {error}") from None
-    if call.annotate is not None and not isinstance(sample, dict):
-        _annotate(call, network, sample)
+        return exports.error_record(file, f"{file}: {error}")
     record = exports.prediction_record(
         file, network.name, network.device, result.top, activation=network.activation, fit=result.fit
     )
-    return record | {"expect": expected.check(network, result)} if expected else record
+    record |= {} if seconds is None else {"seconds": round(seconds, 6)}
+    record |= {"expect": expected.check(network, result)} if expected else {}
+    if annotator is not None and not isinstance(sample, dict):
+        try:
+            record["annotated"] = annotator.write(network, sample, file, seconds)
+        except exports.ExportError as error:
+            record["error"] = str(error)
+    return record
 
 
 class Expectation:
@@ -139,6 +221,10 @@ def _show(record: Record, as_json: bool, terminal: Terminal) -> None:
         terminal.complain(record["error"])
     if as_json:
         terminal.record(record)
+    elif "seconds" in record:
+        best = ", ".join(f"{short_label(p['label'])} {p['score']:.1%}" for p in record["top"][:_BEST_ON_A_LINE])
+        doubt = "nothing fits; the least unlikely: " if record.get("nothing_fits") else ""
+        terminal.say(f"{record['file']}  {record['seconds']:9.3f} s  {doubt}{best}")
     elif "top" in record:
         lines = [f"{best['score']:8.2%}  {best['index']:5}  {best['label']}" for best in record["top"]]
         if record.get("nothing_fits"):
@@ -150,18 +236,3 @@ def _show(record: Record, as_json: bool, terminal: Terminal) -> None:
             lines[-1] += f"; the largest difference is {largest}"
         reading = ACTIVATIONS[record["activation"]]
         terminal.say(f"{record['file']}  ({record['network']} on {record['device']}; {reading})", *lines)
-
-
-def _annotate(call: Namespace, network: Network, picture: Array) -> None:
-    """From a second run, because the first one's times hold the warm-up."""
-    from app.exports.picture import write_picture
-    from engine.inspection.heat import heat_mapper
-
-    cam = heat_mapper(network.model) if call.heat else None
-    result = network.classify(picture, network.model.heat_inputs if cam else [], whole=call.whole)
-    heat = cam(result.tensors, result.top[0].index) if cam else None
-    write_picture(
-        call.annotate, picture, result.top, title=f"{network.name} on {network.device}", crop=result.crop,
-        profile=result.profile, heat=heat, heat_class=result.top[0] if cam else None,
-        nothing_fits=result.nothing_fits,
-    )  # fmt: skip

@@ -71,7 +71,9 @@ def is_npy(name: str) -> bool:
 
 def refuse_address(name: str) -> None:
     if is_address(name):
-        raise OptionError(f"{shown_address(name)} is not a file: a stream opens in the window, with no command")
+        raise OptionError(
+            f"{shown_address(name)} is not a file: a stream goes to `nodelens classify`, or to the window"
+        )
 
 
 def read_npy(name: str, model: Model, layout: str | None, *, batch_item: bool = False) -> Sample:

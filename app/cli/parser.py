@@ -125,11 +125,14 @@ def _window(parser: Parser) -> None:
 
 def _classify(parser: Parser) -> None:
     add = parser.add_argument
-    add("files", nargs="+", metavar="FILE", help="pictures, folders of them, or .npy inputs")
+    add("files", nargs="*", metavar="FILE", help="pictures, folders of them, videos, .npy inputs, or a stream URL")
+    add("--camera", type=_whole(0), metavar="N", help="classify what this camera sees, until Ctrl+C")
+    add("--every", type=_amount, metavar="SECONDS", help="take a frame this often (default 1; 0 for every frame)")
+    add("--frames", type=_whole(1), metavar="N", help="stop after N frames of a video, a stream or a camera")
     add("--expect", metavar="OUT.npy", help="compare the logits, or the probabilities, with these")
     add("--tolerance", type=_amount, default=1e-4, help="the absolute difference that --expect allows (default 1e-4)")
     add("--export", metavar="FILE", help="write the predictions as .csv or .json")
-    add("--annotate", metavar="FILE", help="write the one picture with its answer, as .png, .jpg or .webp")
+    add("--annotate", metavar="PATH", help="write pictures with their answers: one as .png, .jpg or .webp, or a folder")
     add("--whole", action="store_true", help="scale all of each picture to the input, and not just its centre")
     add("--heat", action="store_true", help="with --annotate, draw the best class's heat map")
     _layout(parser)
@@ -147,7 +150,8 @@ def _profile(parser: Parser) -> None:
 
 def _validate(parser: Parser) -> None:
     add = parser.add_argument
-    add("--validation-file", required=True, metavar="FILE", help="a list with a `name class` line for each picture")
+    add("folder", nargs="?", metavar="FOLDER", help="it has a subfolder of pictures for each class")
+    add("--validation-file", metavar="FILE", help="a list with a `name class` line for each picture")
     add("--validation-path", metavar="FOLDER", help="where the pictures are (default: beside the list)")
     add("--validation-range", type=_span, default=(0, None), metavar="START,END", help="from 0, both included")
     add("--label-offset", type=int, metavar="N", help="added to the list's class numbers: -1 if it counts from 1")
@@ -191,9 +195,13 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "classify": Command("classify", "the top five of each file, in order", (_classify, _json, _common)),
+    "classify": Command(
+        "classify",
+        "the top five of each picture, or of frames of a video, a stream or a camera",
+        (_classify, _json, _common),
+    ),
     "profile": Command("profile", "time and memory per node", (_timed, _dummy, _profile, _json, _common)),
-    "validate": Command("validate", "top-1 and top-5 accuracy over a list", (_validate, _json, _common)),
+    "validate": Command("validate", "accuracy and mistakes, over a folder or a list", (_validate, _json, _common)),
     "compare": Command(
         "compare", "two set-ups, two files or a saved profile, layer by layer", (_timed, _json, _common, _compare)
     ),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from engine.errors import InputError, OptionError
+from engine.label_files import SYNSET
 from engine.pictures import SUFFIXES
 from engine.tables import DELIMITERS, Line, cells_of, heading, lines_of, whole_number
 from engine.text import read_text
@@ -25,6 +26,7 @@ _LONGEST_LINE = 4096
 
 class Example(NamedTuple):
     line: int
+    """0 for a picture that is in no list."""
     name: str
     label: int | str
     """A class number, or a class's name or synset."""
@@ -37,7 +39,7 @@ class _Columns(NamedTuple):
 
 
 def read_list(file: str | Path, start: int = 0, end: int | None = None) -> list[Example]:
-    """The entries from `start` to `end`, counted from 0, both included. Blank lines and headings are no entries."""
+    """The entries in that range. Blank lines and headings are no entries."""
     lines, columns = _after_the_heading(lines_of(read_text(file)))
     examples = []
     for number, text in lines:
@@ -48,11 +50,23 @@ def read_list(file: str | Path, start: int = 0, end: int | None = None) -> list[
         examples.append(Example(number, name, label if index is None else index))
     if not examples:
         raise InputError(f"{file}: the list is empty")
+    return in_range(examples, file, start, end)
+
+
+def folder_label(name: str) -> int | str:
+    """The class that a folder's name means: a number, a name, or a synset, as in `n02085620-Chihuahua`."""
+    if name.isascii() and name.isdigit():
+        return int(name)
+    return synset[0] if (synset := SYNSET.match(name)) else name
+
+
+def in_range(examples: Sequence[Example], file: str | Path, start: int = 0, end: int | None = None) -> list[Example]:
+    """The entries from `start` to `end`, counted from 0, both included."""
     last = len(examples) - 1
     end = last if end is None else end
     if not 0 <= start <= end <= last:
         raise OptionError(f"{file}: the range {start},{end} is not within its entries, which run from 0 to {last}")
-    return examples[start : end + 1]
+    return list(examples[start : end + 1])
 
 
 def _after_the_heading(lines: Sequence[Line]) -> tuple[Sequence[Line], _Columns | None]:

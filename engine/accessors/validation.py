@@ -7,7 +7,7 @@ from pathlib import Path
 
 from engine.accessors.inputs import PictureWriter
 from engine.accessors.outputs import best, class_scores
-from engine.accessors.picture_lists import Example, read_list
+from engine.accessors.picture_lists import Example, in_range, read_list
 from engine.accessors.preprocessors import Preprocessor
 from engine.errors import InputError
 from engine.labels import Classes, Labels
@@ -16,7 +16,10 @@ from engine.tensor import Accessor, Array, Tensor
 
 
 class ValidationInputAccessor(Accessor):
-    """Gives each listed picture in turn, decoding ahead. Names are within `folder`, else beside the list."""
+    """Gives each listed picture in turn, decoding ahead. Names are within `folder`, else beside the list.
+
+    With `examples`, no list is read, and `file` only says where they came from.
+    """
 
     def __init__(
         self,
@@ -28,9 +31,10 @@ class ValidationInputAccessor(Accessor):
         end: int | None = None,
         *,
         crop: float = 1.0,
+        examples: Sequence[Example] | None = None,
     ) -> None:
         self.file = file
-        self.examples = read_list(file, start, end)
+        self.examples = read_list(file, start, end) if examples is None else in_range(examples, file, start, end)
         self.folder = Path(file).parent if folder is None else Path(folder)
         if not self.folder.is_dir():
             raise InputError(f"{self.folder}: there is no such folder of pictures")
@@ -60,6 +64,10 @@ class ValidationInputAccessor(Accessor):
         if picture is not None:
             self._writer.write(picture, tensor)
         return picture is not None
+
+    def place(self, line: int) -> str:
+        """For a message about an entry."""
+        return f"{self.file}, line {line}" if line else str(self.file)
 
     def _path(self, name: str) -> Path:
         path = self.folder / name
@@ -140,6 +148,10 @@ class ValidationOutputAccessor(Accessor):
             if count == 1001 and min(numbers) == 0 and 1 in self._offsets:  # No photo is of the background.
                 self._offsets = [1, 0]
 
+    def class_of(self, example: Example) -> int:
+        """The network's class for an entry, by the offset that holds so far."""
+        return self._indices[example.label] + self.offset
+
     def count(self, classes: Sequence[int]) -> None:
         """Score the best classes for the current picture, best first."""
         label = self._indices[self.source.current.label]
@@ -167,7 +179,7 @@ class ValidationOutputAccessor(Accessor):
         found = classes.find(word)
         if len(found) == 1:
             return found[0]
-        where = f"{self.source.file}, line {line}"
+        where = self.source.place(line)
         if found:
             raise InputError(f"{where}: {word!r} may be class {' or '.join(map(str, found))}: write its number")
         from difflib import get_close_matches
@@ -178,4 +190,4 @@ class ValidationOutputAccessor(Accessor):
     def _require_classes(self, count: int, advice: str) -> None:
         for line, _, label in self.source.examples:
             if not 0 <= (index := self._indices[label] + self._offsets[0]) < count:
-                raise InputError(f"{self.source.file}, line {line}: class {index} is not from 0 to {count - 1}{advice}")
+                raise InputError(f"{self.source.place(line)}: class {index} is not from 0 to {count - 1}{advice}")

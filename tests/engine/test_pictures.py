@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from engine import InputError, load_picture, pictures
 from tests.checkpoints import blotches
@@ -237,6 +237,19 @@ def test_a_batch_keeps_its_order_and_outlives_bad_and_huge_files(tmp_path, monke
     loaded = pictures.load_pictures(tmp_path / str(width) for width in range(1, 12))
     assert [0 if isinstance(p, InputError) else p.shape[1] for p in loaded] == [1, 2, 3, 0, *range(5, 12)]
     assert threading.active_count() <= threads
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+def test_a_jpeg_has_exactly_pillows_pixels_in_every_orientation(tmp_path, monkeypatch, subsampling, progressive):
+    monkeypatch.setattr(pictures, "_STRIP_PIXELS", 1000)
+    noise, exif = Image.fromarray(np.random.default_rng(0).integers(0, 256, (45, 67, 3), np.uint8)), Image.Exif()
+    for exif[274] in range(1, 9):
+        noise.save(tmp_path / "a.jpg", subsampling=subsampling, progressive=progressive, exif=exif)
+        with Image.open(tmp_path / "a.jpg") as image:
+            found = pictures.load_picture(tmp_path / "a.jpg")
+            np.testing.assert_array_equal(found, ImageOps.exif_transpose(image))
+        assert found.flags.c_contiguous and found.flags.writeable
 
 
 def test_a_batch_reads_only_a_few_files_ahead(tmp_path):

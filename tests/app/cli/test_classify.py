@@ -95,6 +95,19 @@ def test_exports(quick):
         assert plain.crop((300, 200, 500, 400)).tobytes() != heat.crop((300, 200, 500, 400)).tobytes()
 
 
+def test_a_folder_is_annotated_into_another_and_no_photo_is_replaced(quick):
+    Path("in/deep").mkdir(parents=True)
+    for name in ("in/a.png", "in/deep/a.bmp", "in/deep/a.tiff"):
+        Image.fromarray(blotches()).save(name)
+    for _ in range(2):  # The second call passes over what the first one wrote.
+        outcome = quick("classify", "in", "--annotate", "in/out", "--json")
+        written = [Path(record["annotated"]).relative_to("in/out").as_posix() for record in outcome.records]
+        assert (outcome.status, written) == (0, ["a.png", "deep/a.jpg", "deep/a-2.jpg"])
+    Path("in/out/a.png").write_bytes(mine := Path("b.png").read_bytes())
+    outcome = quick("classify", "in", "--annotate", "in/out")
+    assert outcome.status == 1 and "did not write" in outcome.err and Path("in/out/a.png").read_bytes() == mine
+
+
 def test_an_export_never_replaces_an_input(quick, pets):
     Path("labels.json").write_text(json.dumps(PETS))
     for path, options in (

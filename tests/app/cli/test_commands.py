@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -104,6 +105,25 @@ def test_validate(quick):
     assert "0 pictures, and 4 unreadable" in quick("validate", *options[:2]).out
 
 
+def test_validate_a_folder_names_its_mistakes(quick):
+    best = quick("classify", "--json", "a.png").records[0]["top"]
+    right, other = best[0]["label"], best[1]["label"]
+    for name in (f"{right.upper()}/1.png", f"{other}/2.png", f"{other}/deep/3.png", "loose.png"):
+        Path("set", name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy("a.png", Path("set", name))
+    outcome = quick("validate", "set", "--json")
+    (record,) = outcome.records
+    assert (outcome.status, record["images"], record["top1"]) == (0, 3, 1) and "1 are left out" in outcome.err
+    assert [(Path(w["file"]), w["expected"], w["top"]) for w in record["wrong"]] == [
+        (Path("set", other, name), other, best) for name in ("2.png", "deep/3.png")
+    ]
+    assert record["confusions"] == [{"expected": other, "taken_for": right, "count": 2}]
+    assert re.search(rf"2\.png +{other} +{right} ", quick("validate", "set").out)
+    Path("set", other).rename("set/unicorn")
+    assert "no class 'unicorn'" in quick("validate", "set").err
+    assert "no subfolder" in quick("validate", "set/unicorn/deep").err
+
+
 def test_compare_two_targets(quick):
     (record,) = quick("compare", "a.png", "--json", "--runs", 1).records
     assert record["first"]["device"] == "NumPy reference" != record["second"]["device"]
@@ -149,6 +169,10 @@ def test_devices(nodelens):
         ("classify a.png --network PETS --crop 2", "crop"),
         ("classify a.png --network PETS --input-size big", "input size"),
         ("classify a.png b.png --annotate out.png", "one picture"),
+        ("classify a.png --annotate .", "another folder"),
+        ("classify a.png --every 1", "video"),
+        ("classify a.png --camera 0", "one stream or camera"),
+        ("validate a.png", "--validation-file"),
         ("classify a.png --heat", "--annotate"),
         ("classify a.png --export out.xlsx", ".csv"),
         ("profile --network PETS --dummy nothing*", "nothing*"),
@@ -172,7 +196,9 @@ def test_a_wrong_call_exits_with_2_and_says_why(nodelens, pets, line, cause):
     assert cause in outcome.err
 
 
-@pytest.mark.parametrize("before", ["classify", "profile --network PETS", "networks", "--camera", "--target"])
+@pytest.mark.parametrize(
+    "before", ["classify a.png", "validate", "profile --network PETS", "networks", "--camera", "--target"]
+)
 def test_a_password_in_a_misplaced_stream_address_is_never_shown(nodelens, pets, before):
     words = (pets if word == "PETS" else word for word in before.split())
     outcome = nodelens(*words, "rtsp://admin:Hunter 2@127.0.0.1:9/live?key=hunter")

@@ -79,7 +79,7 @@ def test_linked_folders_are_followed_and_a_broken_one_is_named(quick, folder):
     [
         ("compare lastweek.json", "a profile that NodeLens exported, not a picture: to compare two set-ups"),
         ("classify net/colours.onnx", "an ONNX file, not a picture: give it with --network"),
-        ("classify clip.mp4", "a video, not a picture: open it in the window"),
+        ("profile clip.mp4", "a video, not a picture: open it in the window"),
         ("classify list.txt", "a text file, not a picture"),
         ("classify photo.jxl", "a picture in a format that cannot be read: save it as JPEG or PNG"),
         ("classify a.png --network a.png", "a picture, not an ONNX file"),

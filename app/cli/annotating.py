@@ -1,0 +1,72 @@
+"""`nodelens classify --annotate`: where each picture goes, and drawing it."""
+
+import os
+from argparse import Namespace
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from app.cli import loading
+from app.exports import ExportError
+from app.exports.picture import PICTURE_SUFFIXES, write_picture
+from app.sources.address import is_address
+from engine.errors import OptionError
+from engine.inspection.heat import HeatMapper, heat_mapper
+from engine.networks import Network
+from engine.tensor import Array
+from engine.text import reason
+
+
+class Annotator:
+    """A name with a picture's suffix is the one file to write. Any other is a folder, which mirrors the inputs'."""
+
+    def __init__(self, call: Namespace) -> None:
+        self._call, self._target = call, Path(call.annotate)
+        self._is_folder = self._target.is_dir() or not self._target.suffix or call.annotate.endswith(("/", os.sep))
+        self._roots = [Path(name) for name in call.files if os.path.isdir(name)]  # noqa: PTH112 - never raises
+        self._taken: set[str] = set()
+        self._heat: HeatMapper | None = None
+
+    def check(self, files: Sequence[str], inputs: Sequence[str | Path], *, moving: bool) -> None:
+        if not self._is_folder:
+            if len(files) != 1 or loading.is_npy(files[0]) or moving:
+                raise OptionError("--annotate takes the name to write for one picture file, or a folder for several")
+            loading.check_export(self._target, PICTURE_SUFFIXES, inputs)
+        elif any(self.holds(name) for name in self._call.files if not is_address(name)):
+            raise OptionError(f"--annotate: {self._target} holds the pictures to classify: choose another folder")
+        elif self._target.is_file() or not self._target.absolute().parent.is_dir():
+            raise OptionError(f"--annotate: {self._target} is not a folder, and cannot be made one")
+
+    def holds(self, file: str) -> bool:
+        """Whether the file is in the folder that is written, as what an earlier call wrote is."""
+        return self._is_folder and Path(os.path.realpath(file)).is_relative_to(os.path.realpath(self._target))
+
+    def write(self, network: Network, picture: Array, file: str, seconds: float | None) -> str:
+        """From a second run, because a first one's times hold the warm-up. Returns the file that it wrote."""
+        if self._call.heat and self._heat is None:
+            self._heat = heat_mapper(network.model)
+        result = network.classify(picture, network.model.heat_inputs if self._heat else [], whole=self._call.whole)
+        heat = self._heat(result.tensors, result.top[0].index) if self._heat else None
+        path = self._in_folder(file, seconds) if self._is_folder else self._target
+        write_picture(
+            path, picture, result.top, title=f"{network.name} on {network.device}", crop=result.crop,
+            profile=result.profile, heat=heat, heat_class=result.top[0] if self._heat else None,
+            nothing_fits=result.nothing_fits,
+        )  # fmt: skip
+        return str(path)
+
+    def _in_folder(self, file: str, seconds: float | None) -> Path:
+        live = is_address(file) or self._call.camera is not None
+        source = Path("frame" if live else file)
+        root = next((root for root in self._roots if source.is_relative_to(root)), None)
+        inner = source.relative_to(root) if root and ".." not in source.relative_to(root).parts else Path(source.name)
+        stem = inner.stem if seconds is None else f"{inner.stem}-{seconds:010.3f}s"
+        suffix = inner.suffix if inner.suffix.lower() in PICTURE_SUFFIXES else ".jpg"
+        names = (self._target / inner.parent / f"{stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in count(1))
+        path = next(name for name in names if str(name).casefold() not in self._taken)
+        self._taken.add(str(path).casefold())
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ExportError(f"cannot write {path}: {reason(error)}") from None
+        return path

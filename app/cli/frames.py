@@ -1,0 +1,94 @@
+"""Frames from a video, a stream or a camera, taken at intervals and with no display."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+
+from app.sources.base import Frame, Source
+from app.sources.cameras import Camera
+from app.sources.stream import NetworkStream
+from app.sources.video_file import Timed, VideoFile
+from engine.errors import InputError
+from engine.tensor import Array
+
+Frames = Generator[tuple[float, Array], None, None]
+"""Each with its seconds from the first."""
+
+_ROUNDING_S = 1e-3
+"""Matroska's time stamps are whole milliseconds."""
+_SEEK_BEYOND_S = 10
+"""Key frames are rarely further apart, so a shorter seek may decode more than reading on does."""
+_POLL_S = 0.1
+
+
+def _next_due(seconds: float, every: float) -> float:
+    """The first multiple of `every` after that time, so that late frames do not add up to a drift."""
+    if every < _ROUNDING_S:
+        return -math.inf
+    return (math.floor((seconds + _ROUNDING_S) / every) + 1) * every - _ROUNDING_S
+
+
+def video_frames(path: str, every: float) -> Frames:
+    """The first frame at or after each multiple of `every`."""
+    with VideoFile(Path(path)) as video:
+        found: Timed | None = video.read()
+        due = -math.inf
+        while found is not None:
+            if found.seconds >= due:
+                yield found.seconds, video.decoder.pixels(found.frame)
+                due = _next_due(found.seconds, every)
+                if found.seconds + _SEEK_BEYOND_S < due < (video.duration or 0):
+                    video.seek(due)
+            found = video.read()
+
+
+class StreamOnce(NetworkStream):
+    """The window plays an address that leads to a whole file again and again. This one ends with the file."""
+
+    def _read(self) -> bool:
+        if is_file := super()._read():
+            self._drain()
+            if self._shown_at is not None:
+                self.stop()
+        return is_file
+
+
+def live_source(address: str | None, camera: int | None) -> Source:
+    return Camera(camera) if address is None else StreamOnce(address)
+
+
+def live_frames(source: Source, every: float, stopped: Callable[[], bool], complain: Callable[[str], None]) -> Frames:
+    """A source that never gives a frame is an error. One that is lost later is reported, and waited for."""
+    first, due = None, -math.inf
+    for frame in _newest(source, stopped, complain):
+        first = frame.captured if first is None else first
+        if (seconds := frame.captured - first) >= due:
+            yield seconds, frame.pixels
+            due = _next_due(seconds, every)
+
+
+def _newest(source: Source, stopped: Callable[[], bool], complain: Callable[[str], None]) -> Iterator[Frame]:
+    """Frames that arrive while the caller is at work are dropped, so it never falls behind."""
+    waiting: deque[Frame | None] = deque(maxlen=1)
+    arrived, worked, told = threading.Event(), False, None
+
+    def deliver(source: Source, frame: Frame | None) -> None:
+        waiting.append(frame)
+        arrived.set()
+
+    source.start(deliver, lambda source: None)
+    try:
+        while (source.thread.is_alive() or waiting) and not stopped():
+            arrived.wait(_POLL_S)
+            arrived.clear()
+            if waiting and (frame := waiting.pop()) is not None:
+                worked, told = True, None
+                yield frame
+            elif (problem := source.problem) is not None and problem != told:
+                if source.gave_up or not (worked or problem.endswith("…")):  # With dots, it is still trying.
+                    raise InputError(problem)
+                complain(told := problem)
+    finally:
+        source.stop()
