@@ -66,11 +66,23 @@ class Inference:
         self._smoother = Smoother()
         self._asked_at = 0.0
         self._done: _Job | None = None
+        self._again = False
         monitor.start(self._work, "inference")
 
     @property
     def idle(self) -> bool:
-        return self._due() in (None, self._done)
+        due = self._due()
+        return due is None or (due == self._done and not self._again)
+
+    def answers_within(self, seconds: float) -> bool:
+        """Whether a frame that came now is likely to be answered in that time."""
+        last = self.result
+        return last is not None and self.idle and last.answer.total_ms < seconds * 1e3
+
+    def measure_again(self) -> None:
+        with self._monitor.lock:
+            self._again = True
+            self._monitor.changed(Change.PROFILE)
 
     def ask(self, **changes: Any) -> None:
         """Changes those fields of the request."""
@@ -118,17 +130,20 @@ class Inference:
                 if (job := self._due()) is None:  # A source sets its problem without the lock.
                     continue
                 since = max(job.frame.captured, self._asked_at)
+                again, self._again, self._done = self._again, False, None
             try:
                 pixels = None if sent == (job.frame, job.running.engine) else job.frame.pixels
                 sent = job.frame, job.running.engine
                 with self._turns.take():
                     answer = job.running.call(EngineWorker.classify, pixels, job.request)
                 if self._publish(job, answer, since) and not job.moving:
-                    self._time_again(job)
+                    (self._measure if again else self._time_again)(job)
             except EngineError as error:
                 self._fail(job.running, error)
             with monitor.lock:
                 self._done = job
+                self._playback.release()
+                monitor.lock.notify_all()
                 if not job.moving:
                     monitor.changed(Change.PROFILE)
 
@@ -142,13 +157,14 @@ class Inference:
                 return False
             last = self.result
             continues = last is not None and last.network is network and last.request.region == job.request.region
-            if not continues:
+            # The runs of a live source shared their cores with its decoding.
+            if not continues or (last and last.smoothed != job.moving):
                 self.history.restart(network)
             self.history.add(answer)
             if not (continues and last and last.smoothed):
                 self._smoother = Smoother()
             top, unsure, nothing_fits = self._top(job, answer)
-            if self.request.follows and self.request.heat is not None and job.request.heat != top[0].index:
+            if top and self.request.follows and self.request.heat is not None and job.request.heat != top[0].index:
                 self.ask(heat=top[0].index)
                 answer = replace(answer, heat=None)
             self.result = Classification(
@@ -158,11 +174,14 @@ class Inference:
             if answer.heat_problem and self.request.heat is not None:
                 self.ask(heat=None)
                 self._monitor.fail(GraphError(answer.heat_problem))
+            playback.release()
             self._monitor.changed(Change.RESULT if continues else Change.RESULT | Change.PROFILE)
         return True
 
     def _top(self, job: _Job, answer: Answer) -> tuple[list[Prediction], bool, bool]:
         """The classes to show, whether the best is unsure, and whether none fits."""
+        if not answer.top:
+            return [], False, False
         if not job.moving:
             return answer.top, is_unsure([prediction.score for prediction in answer.top]), (answer.fit or 0) < 0
         smoother, labels = self._smoother, job.running.network.info.labels
@@ -174,11 +193,22 @@ class Inference:
             smoother.nothing_fits,
         )
 
+    def _wait_for_drawing(self, job: _Job) -> None:
+        with self._monitor.lock:
+            self._monitor.lock.wait_for(lambda: self._monitor.closed or self._due() != job, _DRAWING_SECONDS)
+
+    def _measure(self, job: _Job) -> None:
+        self._wait_for_drawing(job)
+        with self._turns.take():
+            timing = job.running.call(EngineWorker.measure, job.request.region)
+        with self._monitor.lock:
+            self.history.measured = timing
+
     def _time_again(self, job: _Job) -> None:
         monitor = self._monitor
-        with monitor.lock:
-            if len(self.history) < STILL_RUNS:
-                monitor.lock.wait_for(lambda: monitor.closed or self._due() != job, _DRAWING_SECONDS)
+        if self.history.measured is not None or len(self.history) >= STILL_RUNS:
+            return
+        self._wait_for_drawing(job)
         deadline = perf_counter() + STILL_SECONDS
         while len(self.history) < STILL_RUNS and perf_counter() < deadline and self._due() == job:
             with self._turns.take():

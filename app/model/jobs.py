@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from app.model.loader import RunningNetwork
 from app.model.messages import NetworkInfo, Previews, Top
 from app.model.process import WorkerEnded
 from app.model.setup import Setup
@@ -10,7 +11,8 @@ from app.model.tasks import Task
 from app.model.worker import EngineWorker
 from engine.backends.base import Device
 from engine.errors import EngineError
-from engine.inspection import Comparison
+from engine.inspection import Comparison, Side
+from engine.inspection.facts import NodeFacts
 from engine.networks import BUILT_IN, is_downloaded
 from engine.networks.catalogue import DOWNLOADS
 from engine.tensor import Array
@@ -30,8 +32,17 @@ def download_all(task: Task) -> None:
         task.worker().call(EngineWorker.download, name)
 
 
-def compare(first: Setup, second: Setup, pixels: Array, task: Task) -> Comparison:
+def compare(first: Setup, second: Setup | Side, pixels: Array, task: Task) -> Comparison:
+    """The second side may be a saved profile."""
     return task.worker().call(EngineWorker.compare, first, second, pixels)
+
+
+def node_facts(running: RunningNetwork | None, names: Sequence[str], task: Task) -> list[NodeFacts]:
+    """From the process of the network in use, which has its weights. None once that has been replaced."""
+    try:
+        return running.call(EngineWorker.facts, names) if running else []
+    except WorkerEnded:
+        return []
 
 
 def preview(setup: Setup, pixels: Callable[[], Array | None], task: Task) -> Previews:

@@ -36,6 +36,7 @@ class NetworkInfo:
     name: str
     device: str
     labels: Sequence[str]
+    """Empty for a network that is only timed."""
     nodes: dict[str, NodeInfo]
     steps: Sequence[Step]
     heat_inputs: tuple[str, ...]
@@ -47,6 +48,7 @@ class NetworkInfo:
     """The classes that it was loaded with, if others can be typed."""
     lesson: Lesson | None = None
     """What teaching starts from, if it was loaded for that."""
+    arena_bytes: int = 0
 
     @cached_property
     def step_of(self) -> dict[str, int]:
@@ -71,6 +73,13 @@ class Top(NamedTuple):
 
     predictions: list[Prediction]
     fit: float | None = None
+
+
+class FileAnswer(NamedTuple):
+    top: Top | None
+    thumbnail: bytes = b""
+    """A JPEG file."""
+    error: str = ""
 
 
 class Previews(NamedTuple):
@@ -136,3 +145,7 @@ class Answer:
     fit: float | None = None
     """As in the engine's `Result`."""
     embedding: Array | None = None
+    delay_ms: float | None = None
+    """As in `RunProfile`."""
+    crowded: bool = False
+    """Whether other processes have lately left it too few cores."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.ma  # NumPy would import it at the first median, and stall the first frame.
 
-from app.model.snapshot import Classification
+from app.model.snapshot import Classification, LoadedNetwork
 from app.sources.base import Frame
 
 PARTS = ("Capture", "Preprocess", "Network", "Drawing")
@@ -35,6 +35,8 @@ class Meter:
         self._frame = self._answered = 0.0
         self._result: object = None
         self._drawing_ms = 0.0
+        self.network: LoadedNetwork | None = None
+        """The one that gave all of `samples`."""
 
     def painted(self, frame: Frame, result: Classification | None, drawing_ms: float) -> None:
         now = perf_counter()
@@ -46,6 +48,9 @@ class Meter:
                 self.drawn += 1
         if result is None or result.answer is self._result:
             return
+        if self.network is None or self.network.setup.compiled != result.network.setup.compiled:
+            self.samples.clear()
+        self.network = result.network
         self._result, answer, info = result.answer, result.answer, result.network.info
         preprocess = float(answer.ms[: info.step_of.get(info.input_name, -1) + 1].sum())
         parts = result.frame.capture_ms, preprocess, answer.total_ms - preprocess, self._drawing_ms

@@ -8,13 +8,22 @@ from app.sources.base import Frame, Source
 
 
 class Playback:
-    """Both callbacks are called with the monitor's lock held.
+    """The callbacks are called with the monitor's lock held.
 
     `on_new_scene` is for a frame that does not continue the one before, and `on_problem` for a source that fails.
+    `answers_soon` is given the seconds since the frame before. If it says yes, the window hears of the frame only on
+    `release`, so that drawing it takes no core from the engine.
     """
 
-    def __init__(self, monitor: Monitor, on_new_scene: Callable[[], None], on_problem: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        monitor: Monitor,
+        on_new_scene: Callable[[], None],
+        on_problem: Callable[[], None],
+        answers_soon: Callable[[float], bool] = lambda interval: False,
+    ) -> None:
         self._monitor, self._on_new_scene, self._on_problem = monitor, on_new_scene, on_problem
+        self._answers_soon, self._is_held = answers_soon, False
         self.source: Source | None = None
         self.frame: Frame | None = None
 
@@ -34,6 +43,12 @@ class Playback:
             self._monitor.track(source.thread)
             self._monitor.changed(Change.SOURCE | Change.FRAME)
 
+    def release(self) -> None:
+        """With the monitor's lock held."""
+        if self._is_held:
+            self._is_held = False
+            self._monitor.changed(Change.FRAME)
+
     def stop(self) -> None:
         if self.source is not None:
             self.source.stop()
@@ -42,10 +57,15 @@ class Playback:
         with self._monitor.lock:
             if source is not self.source:
                 return
-            previous, self.frame = self.frame, frame
+            previous = self.frame
             if source.moves and frame and previous and frame.size == previous.size:
-                self._monitor.changed(Change.FRAME)
+                self._is_held, self.frame = self._answers_soon(frame.captured - previous.captured), frame
+                if self._is_held:
+                    self._monitor.lock.notify_all()
+                else:
+                    self._monitor.changed(Change.FRAME)
             else:
+                self.frame = frame
                 self._on_new_scene()
                 self._monitor.changed(Change.FRAME | Change.SOURCE)
 

@@ -137,7 +137,7 @@ def _stamp(network: str) -> str:
     """The name, with the sizes and times of its files: a new export or config may need other answers."""
     path, stamp = Path(network), network
     files = [path, path.parent / CONFIG, path.parent / PROCESSOR] if path.is_absolute() else []
-    if files and (inside := sorted([*path.glob("*.onnx"), *path.glob("onnx/*.onnx")])):
+    if files and (inside := sorted([*path.glob("*.onnx"), *path.glob("onnx/*.onnx"), *path.glob("*.tflite")])):
         files += [*inside, path / CONFIG, path / PROCESSOR]
     for file in files:
         with suppress(OSError):

@@ -27,6 +27,8 @@ class Setup(Options):
     """Typed or taught classes, in place of the network's own."""
     whole: bool = False
     """Whether all of a picture is classified, and not just its centre."""
+    only_timed: bool = False
+    """Whether it runs on random values, because the user has not said how to make it a classifier."""
 
     @staticmethod
     def of(keywords: dict[str, Any]) -> "Setup":
@@ -36,7 +38,7 @@ class Setup(Options):
         return Setup(**given, preparation=preparation)
 
     def prepared(self, **changes: Any) -> "Setup":
-        return replace(self, preparation=self.preparation | changes)
+        return replace(self, preparation=self.preparation | changes, only_timed=False)
 
     def without(self, *names: str) -> "Setup":
         return replace(self, preparation={name: v for name, v in self.preparation.items() if name not in names})
@@ -46,7 +48,9 @@ class Setup(Options):
         data = start.preparation.get("data")
         shared = {"data": data} if data and network in BUILT_IN and Path(data, network).is_dir() else {}
         preparation = start.preparation if network == start.network else shared
-        return replace(self.plain, network=network, preparation=preparation, teaching=False, head=None)
+        return replace(
+            self.plain, network=network, preparation=preparation, teaching=False, head=None, only_timed=False
+        )
 
     @property
     def plain(self) -> "Setup":

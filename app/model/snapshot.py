@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from app.model.messages import Answer, NetworkInfo, Request
+from app.model.photos import Photos
 from app.model.setup import Setup
 from app.sources.base import Frame, SourceState
 from engine.accessors.outputs import Prediction
 from engine.backends.base import Device
 from engine.errors import EngineError
-from engine.profile import RunProfile
+from engine.inspection.roofline import Peaks
+from engine.profile.timing import Timing, Verdict
 from engine.teaching.learning import Learnt
 from engine.teaching.lesson import Lesson
 from engine.tensor import Array
@@ -35,6 +37,9 @@ class Change(Flag):
     """The devices, or the networks that need a download."""
     CLASSES = auto()
     LESSON = auto()
+    PHOTOS = auto()
+    MEASURED = auto()
+    """A Dummy's saving, or the device's peaks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +116,19 @@ class Thumbnail:
 class Selection(NamedTuple):
     name: str
     is_stage: bool = False
+    nodes: tuple[str, ...] = ()
+    """For any other group, of which `name` is then only the title."""
+
+
+class Saving(NamedTuple):
+    """The whole network and the one with its Dummies, timed in turns."""
+
+    whole: Timing
+    without: Timing
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict.of(self.whole, self.without, in_turns=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -129,10 +147,10 @@ class Snapshot:
     result: Classification | None = None
     idle: bool = True
     """Whether the frame, the network and the request have been answered and timed."""
-    profile: RunProfile | None = None
-    """The medians of the latest runs."""
-    baseline_ms: float | None = None
-    """The frame time that this set-up had before its first Dummy."""
+    profile: Timing | None = None
+    """Of the latest runs."""
+    saving: Saving | None = None
+    peaks: Peaks | None = None
     selection: Selection | None = None
     task: TaskProgress | None = None
     """The newest that the user should see."""
@@ -144,6 +162,7 @@ class Snapshot:
     """The classes that the user wants of a network that takes typed ones. The newest may not be in use yet."""
     teaching: TeachingState = field(default_factory=TeachingState)
     beside: Beside | None = None
+    photos: Photos = field(default_factory=Photos)
 
     @property
     def is_teaching(self) -> bool:
@@ -173,10 +192,10 @@ class Snapshot:
     def selected_steps(self) -> list[int]:
         if not (self.network and self.selection):
             return []
-        info, (name, is_stage) = self.network.info, self.selection
+        info, (name, is_stage, nodes) = self.network.info, self.selection
         if is_stage:
             return [place for place, step in enumerate(info.steps) if step.stage == name]
-        return [info.step_of[name]] if name in info.step_of else []
+        return sorted({info.step_of[node] for node in nodes or [name] if node in info.step_of})
 
     def replaceable(self) -> list[str]:
         """The selected nodes that a Dummy can stand in for, with all that was fused into them."""
@@ -188,5 +207,5 @@ class Snapshot:
 
 
 def labelling_setup(network: LoadedNetwork | None) -> Setup | None:
-    """The part of a set-up that can change a label. A tap cannot."""
-    return replace(network.setup, taps=()) if network else None
+    """The part of a set-up that can change a label. A tap cannot, and nor can fusion."""
+    return replace(network.setup, taps=(), unfused=False) if network else None

@@ -71,7 +71,7 @@ class ThumbnailCache:
         except EngineError as error:
             return Thumbnail(None, error=str(error))
         label = ""
-        if running is not None and not running.network.info.meaningless:
+        if running is not None and running.network.info.labels and not running.network.info.meaningless:
             try:
                 label = label_of(running.call(EngineWorker.top_five, pixels))
             except WorkerEnded:

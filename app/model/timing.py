@@ -5,26 +5,38 @@ from collections import deque
 from app.model.messages import Answer
 from app.model.snapshot import LoadedNetwork
 from engine.profile import RunProfile
+from engine.profile.timing import Timing
 
 HISTORY = 45
-"""Runs in a median."""
+"""Runs in a profile."""
 
 
 class RunHistory:
     def __init__(self) -> None:
         self._network: LoadedNetwork | None = None
         self._runs: deque[RunProfile] = deque(maxlen=HISTORY)
+        self._crowded = False
+        self.measured: Timing | None = None
+        """A longer measurement, which takes the place of the runs until the next restart."""
 
     def __len__(self) -> int:
         return len(self._runs)
 
     def restart(self, network: LoadedNetwork) -> None:
-        self._network = network
+        self._network, self.measured = network, None
         self._runs.clear()
 
     def add(self, answer: Answer) -> None:
         assert self._network is not None
-        self._runs.append(RunProfile(self._network.info.steps, answer.ms, answer.total_ms))
+        info, self._crowded = self._network.info, answer.crowded
+        run = RunProfile(info.steps, answer.ms, answer.total_ms, arena_bytes=info.arena_bytes, delay_ms=answer.delay_ms)
+        self._runs.append(run)
 
     def runs_of(self, network: LoadedNetwork | None) -> list[RunProfile]:
         return list(self._runs) if network is self._network else []
+
+    def timing_of(self, network: LoadedNetwork | None) -> Timing | None:
+        runs = self.runs_of(network)
+        if runs and self.measured is not None:
+            return self.measured
+        return Timing.of(runs, crowded=self._crowded) if runs else None

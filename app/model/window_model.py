@@ -3,15 +3,18 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
 
 from app.model import jobs
 from app.model.beside import SecondSetup
+from app.model.gallery import Gallery
 from app.model.heap import release_free_pages, share_one_heap
 from app.model.inference import Inference, Turns
 from app.model.loader import Loader
+from app.model.measurements import Measurements
 from app.model.monitor import Monitor, Pending
 from app.model.playback import Playback
 from app.model.settings import Settings
@@ -29,8 +32,9 @@ from app.sources.pictures import Pasted, Pictures
 from app.sources.video import Video
 from engine.backends.base import Device
 from engine.errors import EngineError
+from engine.inspection.facts import NodeFacts
 from engine.networks.catalogue import DOWNLOADS, SIGLIP
-from engine.profile import RunProfile
+from engine.profile.timing import Timing
 from engine.tensor import Array
 
 T = TypeVar("T")
@@ -38,6 +42,8 @@ T = TypeVar("T")
 MEASURE_EVERY = 0.5
 """Seconds between two refreshes of the times, while the source moves. Faster figures cannot be read."""
 _CLOSING_S = 0.7
+_WAITING_SHARE, _MOST_WAIT_S = 0.6, 0.025
+"""A frame waits for its answer only if that leaves time to draw it before the next."""
 
 
 class WindowModel:
@@ -49,20 +55,22 @@ class WindowModel:
         self.settings, self.start = settings, start
         self._monitor = monitor = Monitor()
         self._tasks = TaskRunner(monitor)
-        self._playback = Playback(monitor, self._scene_changed, self._source_failed)
+        self._playback = Playback(monitor, self._scene_changed, self._source_failed, self._answers_soon)
         self._loader = Loader(monitor, self._tasks, self._network_replaced)
         self._inference = Inference(monitor, self._playback, self._loader, turns := Turns())
         self._second = SecondSetup(monitor, self._tasks, self._playback, turns)
+        self.measurements = Measurements(monitor, self._tasks, self._loader, self._playback, self._inference, turns)
         self.typed = TypedClasses(monitor, self._tasks, self._loader, settings)
         draft = settings.path and settings.path.with_name("unsaved-lesson.bin")
         self.teaching = Teaching(monitor, self._tasks, self._loader, self._inference, draft)
         self._thumbnails = ThumbnailCache(monitor, self._loader, lambda: self._inference.idle)
+        store = settings.path and settings.path.with_name("true-classes.json")
+        self.gallery = Gallery(monitor, self._tasks, self._loader, self._is_quiet, store)
         self._adopted: LoadedNetwork | None = None
         """The network as of the last `update`, to which the profile and the selection belong."""
-        self._profile: RunProfile | None = None
+        self._profile: Timing | None = None
         self._measured_at = 0.0
         self._selection: Selection | None = None
-        self._baseline: tuple[Setup, float] | None = None
         self._answered: Setup | None = None
         self._before_camera: Sequence[str] = ()
         self._devices: Sequence[Device] | None = None
@@ -85,7 +93,7 @@ class WindowModel:
     def snapshot(self) -> Snapshot:
         playback, loader, inference = self._playback, self._loader, self._inference
         with self._monitor.lock:
-            network, task, baseline = loader.network, self._tasks.current, self._baseline
+            network, task = loader.network, self._tasks.current
             return Snapshot(
                 source=playback.source.state() if playback.source else None,
                 frame=playback.frame,
@@ -97,7 +105,8 @@ class WindowModel:
                 result=inference.result,
                 idle=inference.idle,
                 profile=self._profile if network is self._adopted else None,
-                baseline_ms=baseline[1] if baseline and network and network.setup.plain == baseline[0] else None,
+                saving=self.measurements.saving,
+                peaks=self.measurements.peaks,
                 selection=self._selection,
                 task=task.progress if task else None,
                 thumbnails=self._thumbnails.entries,
@@ -106,11 +115,15 @@ class WindowModel:
                 typed=self.typed.names,
                 teaching=self.teaching.state,
                 beside=self._second.state(),
+                photos=self.gallery.state,
             )
 
     def update(self) -> tuple[Snapshot, Pending]:
         """The present state, and all that has happened since the last call."""
         with self._monitor.lock:
+            source = self._playback.source
+            if isinstance(source, Pictures) and source.paths and source.paths is not self.gallery.state.paths:
+                self.gallery.open(self.gallery.given, source.paths)
             pending, network, old = self._monitor.take(), self._loader.network, self._adopted
             change = pending.change
             if network is not old:
@@ -119,8 +132,7 @@ class WindowModel:
             if Change.RESULT in change and perf_counter() > self._measured_at + MEASURE_EVERY:
                 change |= Change.PROFILE
             if Change.PROFILE in change:
-                runs = self._inference.history.runs_of(network)
-                self._profile, self._measured_at = RunProfile.percentile(runs) if runs else None, perf_counter()
+                self._profile, self._measured_at = self._inference.history.timing_of(network), perf_counter()
             snapshot = self.snapshot()
         if network is not None and network is not old:
             self._remember(network.setup)
@@ -137,7 +149,7 @@ class WindowModel:
             self.fail(error)
             return
         self._before_camera = names
-        self._show(source)
+        self._show(source, names)
         if len(names) == 1:
             self.settings.remember(names[0])
             self.settings.save()
@@ -166,12 +178,24 @@ class WindowModel:
             source.pause(not source.paused if paused is None else paused)
 
     def step(self, by: int) -> None:
-        if isinstance(source := self._playback.source, Pictures | Video):
+        """Through the photos as the grid has them."""
+        source, photos = self._playback.source, self.gallery.state
+        if isinstance(source, Pictures) and source.paths is photos.paths:
+            source.show(photos.neighbour(source.index, by))
+        elif isinstance(source, Pictures | Video):
             source.step(by)
 
     def show_picture(self, index: int) -> None:
         if isinstance(pictures := self._playback.source, Pictures):
             pictures.show(index)
+
+    def explain(self, place: int) -> None:
+        """Shows that photo, and each after it, with its true class's heat map."""
+        with self._monitor.lock:
+            self.gallery.show_grid(False)
+            self.gallery.set_explaining(True)
+            self.show_picture(place)
+            self._ask_for_truth()
 
     def seek(self, seconds: float) -> None:
         if isinstance(video := self._playback.source, Video):
@@ -186,6 +210,10 @@ class WindowModel:
 
     def ask(self, **changes: Any) -> None:
         """Changes those fields of the `Request`."""
+        if "heat" in changes:
+            self.gallery.set_explaining(False)
+            if changes["heat"] is not None:
+                self.gallery.show_grid(False)
         self._inference.ask(**changes)
         if "region" in changes:
             self._second.inference.ask(region=changes["region"])
@@ -240,11 +268,29 @@ class WindowModel:
         now = self.snapshot()
         if not (now.network and now.selection and (names := now.replaceable())):
             return
-        if now.profile and not now.network.setup.dummies:
-            self._baseline = now.network.setup.plain, now.profile.total_ms
         if now.selection.is_stage and now.selection.name and now.selection.name not in now.network.info.nodes:
             names = [now.selection.name]
         self.change(dummies=tuple(dict.fromkeys([*now.wanted.dummies, *names])))
+
+    def measure_again(self) -> None:
+        """For longer than a still is at first, and with the source frozen, since playing it takes a core."""
+        with self._monitor.lock:
+            self.pause(True)
+            self._inference.measure_again()
+            self.measurements.follow_network(again=True)
+
+    def measured_profile(self, network: LoadedNetwork, task: Task) -> Timing | None:
+        """Timed as a comparison times it, so that the two can be compared. This call blocks, and is for a task."""
+        with self._monitor.lock:
+            if network is self._loader.network and self._inference.history.measured is None:
+                self.pause(True)
+                self._inference.measure_again()
+                self._monitor.lock.wait_for(lambda: task.cancelled or self._inference.idle)
+            return self._inference.history.timing_of(network)
+
+    def node_facts(self, names: Sequence[str], done: Callable[[list[NodeFacts]], None]) -> Callable[[], None]:
+        """Of the network in use. Returns the function that cancels it."""
+        return self.run("", partial(jobs.node_facts, self._loader.running, names), done)
 
     def answers_within(self, seconds: float) -> bool:
         """Whether the engine's process does. One that has ended raises `WorkerEnded`. This call blocks."""
@@ -307,14 +353,29 @@ class WindowModel:
         self._second.loader.unload()
         return self._monitor.join(timeout)
 
-    def _show(self, source: Source) -> None:
+    def _answers_soon(self, interval: float) -> bool:
+        return not self._second.active and self._inference.answers_within(min(_WAITING_SHARE * interval, _MOST_WAIT_S))
+
+    def _is_quiet(self) -> bool:
+        """Whether nothing is being timed, or loaded."""
+        return self._inference.idle and self._tasks.current is None and not self.measurements.running
+
+    def _ask_for_truth(self) -> None:
+        source, photos = self._playback.source, self.gallery.state
+        if photos.explaining and isinstance(source, Pictures) and source.paths is photos.paths:
+            truth = int(photos.truth[source.index])
+            self._inference.ask(heat=truth if truth >= 0 else None, follows=False)
+
+    def _show(self, source: Source, names: Sequence[str] = ()) -> None:
         self._thumbnails.clear()
+        self.gallery.open(names, None)
         self._playback.open(source)
         release_free_pages()
 
     def _scene_changed(self) -> None:
         self._inference.scene_changed()
         self._second.inference.scene_changed()
+        self._ask_for_truth()
 
     def _source_failed(self) -> None:
         self._inference.source_failed()
@@ -324,6 +385,9 @@ class WindowModel:
         self._inference.network_replaced(old, new)
         self.typed.adopt(new)
         self.teaching.adopt(new)
+        self.gallery.follow_network()
+        self.measurements.follow_network()
+        self._ask_for_truth()
 
     def _adopt(self, network: LoadedNetwork | None) -> None:
         old, self._adopted = self._adopted, network

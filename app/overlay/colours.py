@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from engine.profile import Step
 from engine.tensor import Array
 
 ACCENT = "#4c9aff"
@@ -16,7 +17,12 @@ _FAMILIES = {
     "#a3cf5a": ("BatchNormalization", "LayerNormalization", "Normalization", "Scale"),
     "#ff8f57": ("Crop", "Resize", "Normalize"),
 }
+_OTHER = "#98a2b3"
 _BY_TYPE = {kind: colour for colour, kinds in _FAMILIES.items() for kind in kinds}
+
+_NAMES = ("Convolution", "Depthwise", "MatMul, attention", "Pooling", "Elementwise", "Norm", "Preprocess")
+NAMES = dict(zip(_FAMILIES, _NAMES, strict=True)) | {_OTHER: "Other"}
+"""What a legend calls each colour."""
 
 # Dark to light without a dip, so that the order survives colour blindness and grey print.
 _RAMP = np.array([(12, 8, 40), (84, 22, 120), (184, 52, 96), (244, 130, 32), (252, 240, 140)])
@@ -24,7 +30,12 @@ _RAMP = np.array([(12, 8, 40), (84, 22, 120), (184, 52, 96), (244, 130, 32), (25
 
 def of_type(kind: str) -> str:
     """The colour of a node's type."""
-    return _BY_TYPE.get(kind, "#98a2b3")
+    return _BY_TYPE.get(kind, _OTHER)
+
+
+def of_step(step: Step) -> list[str]:
+    """Fused layers cannot be timed apart, so a row has the colour of each."""
+    return list(dict.fromkeys(map(of_type, step.layers.values())))
 
 
 def ramp(values: Array) -> Array:

@@ -2,17 +2,20 @@
 
 import textwrap
 from bisect import bisect_right
-from itertools import accumulate
+from collections import Counter
+from itertools import accumulate, pairwise
 
 from app.overlay import colours
 from app.overlay.canvas import Canvas, Colour, Font, Rect, rgba
 from app.overlay.content import Strip, TopFive, Verdict, short_label
 from app.overlay.figures import milliseconds, percent
 from engine.profile import RunProfile
+from engine.profile.timing import Timing
 
 WHITE, GREY = rgba("#ffffff"), rgba("#b4bccb")
 _PANEL, _EDGE, _TRACK = (13, 15, 21, 220), (255, 255, 255, 28), (255, 255, 255, 36)
 _GREEN, _HOT, _DULL = rgba("#5fd68a"), rgba("#f48220"), rgba("#8791a3")
+_WAITING = rgba("#b3363f")
 _HEADINGS = {
     Verdict.NORMAL: GREY,
     Verdict.NO_MATCH: rgba(colours.WARNING),
@@ -45,14 +48,14 @@ class Overlay:
         self.rows = [Rect(left, top + y * unit, row_width, h * unit) for y, h in zip(tops, heights, strict=False)]
         self.top_box = Rect(edge, margin, row_width + 1.8 * unit, (tops[-1] + above + 0.6) * unit)
         self._strip_unit = small = 0.62 * unit if presenting else unit
-        self.strip_box = Rect(margin, height - margin - 3.9 * small, width - 2 * margin, 3.9 * small)
-        self._bar = self.strip_box.inset(0.8 * small, 2.15 * small, 0.8 * small, 0.7 * small)
+        self.strip_box = Rect(margin, height - margin - 5.1 * small, width - 2 * margin, 5.1 * small)
+        self.bar = self.strip_box.inset(0.8 * small, 2.15 * small, 0.8 * small, 1.9 * small)
 
     def row_at(self, x: float, y: float) -> int | None:
         return next((place for place, row in enumerate(self.rows) if row.contains(x, y)), None)
 
     def step_at(self, x: float, y: float, profile: RunProfile) -> int | None:
-        if not self._bar.inset(top=-4, bottom=-8).contains(x, y):
+        if not self.bar.inset(top=-4, bottom=-8).contains(x, y):
             return None
         place = bisect_right(self._step_edges(profile), x) - 1
         return place if place < len(profile) else None
@@ -73,25 +76,37 @@ class Overlay:
             self._draw_row(canvas, top, place)
 
     def draw_strip(self, canvas: Canvas, strip: Strip) -> None:
-        unit, bar, profile, times = self._strip_unit, self._bar, strip.profile, strip.profile.ms.clip(0)
+        unit, bar, profile, times = self._strip_unit, self.bar, strip.profile, strip.profile.ms.clip(0)
         draw_panel(canvas, self.strip_box, unit)
         line, font = Rect(bar.left, self.strip_box.top + 0.35 * unit, bar.width, 1.6 * unit), Font(0.92 * unit)
         line = line.inset(left=canvas.text(line, milliseconds(profile.total_ms), WHITE, Font(unit, bold=True)) + unit)
         if strip.rates:
             line = line.inset(right=canvas.text(line, strip.rates, WHITE, font, "right") + unit)
+        if isinstance(profile, Timing) and profile.busy and not self.presenting:
+            line = line.inset(left=canvas.text(line, "Too busy to tell", rgba(colours.WARNING), font) + unit)
         marked = list(strip.selected) or [int(times.argmax())]
-        name = strip.selection_name if strip.selected else f"slowest: {profile.steps[marked[0]].name}"
+        name = strip.selection_name if strip.selected else f"slowest: {profile.steps[marked[0]].title}"
         canvas.text(line, f"{name} · {milliseconds(times[marked].sum())}", GREY, font, elide_middle=True)
 
         edges, top, height = [round(x) for x in self._step_edges(profile)], round(bar.top), round(bar.height)
         canvas.fill(Rect(edges[-1], top, round(bar.right) - edges[-1], height), _TRACK)  # The overhead.
-        selected = set(strip.selected)
+        waiting = round(bar.width * profile.waiting_ms / profile.total_ms) if isinstance(profile, Timing) else 0
+        canvas.fill(Rect(round(bar.right) - waiting, top, waiting, height), _WAITING)
+        selected, shares = set(strip.selected), Counter[str]()
         for place, step in enumerate(profile.steps):
             if (width := edges[place + 1] - edges[place]) > 0:
-                colour = rgba(colours.of_type(step.type), 255 if place in selected or not selected else 90)
-                canvas.fill(Rect(edges[place], top, width - 1 if width > 2 else width, height), colour)
+                tones = colours.of_step(step)
+                shares.update(dict.fromkeys(tones, width))
+                cuts = [top + height * band // len(tones) for band in range(len(tones) + 1)]
+                for tone, (above, below) in zip(tones, pairwise(cuts), strict=True):
+                    band = Rect(edges[place], above, width - 1 if width > 2 else width, below - above)
+                    canvas.fill(band, rgba(tone, 255 if place in selected or not selected else 90))
         left, right = edges[marked[0]], edges[marked[-1] + 1]
         canvas.fill(Rect(left, top + height + 2, max(right - left - 1, 2), 2), WHITE)
+        legend = [(colours.NAMES[tone], rgba(tone)) for tone, _ in shares.most_common()]
+        self._draw_legend(
+            canvas, legend, [("Overhead", _TRACK), *([("Waiting for a core", _WAITING)] if waiting > 2 else [])]
+        )
 
     def draw_crop(self, canvas: Canvas, crop: Rect, caption: str) -> None:
         canvas.outline(crop.inset(-1, -1, -1, -1), (0, 0, 0, 70))
@@ -102,6 +117,18 @@ class Overlay:
         if width + 10 < crop.width and not tag.intersects(self.top_box):
             canvas.fill(tag, (13, 15, 21, 170), font.pixels / 3)
             canvas.text(tag, caption, WHITE, font, "centre")
+
+    def _draw_legend(self, canvas: Canvas, types: list[tuple[str, Colour]], rest: list[tuple[str, Colour]]) -> None:
+        """Where there is no room for all, the types with the least time are left out."""
+        unit = self._strip_unit
+        line, font = Rect(self.bar.left, self.bar.bottom + 0.4 * unit, self.bar.width, 1.3 * unit), Font(0.8 * unit)
+        widths = {name: canvas.text_width(name, font) + 1.8 * unit for name, _ in (*types, *rest)}
+        while types and sum(widths[name] for name, _ in (*types, *rest)) > line.width + 0.7 * unit:
+            types = types[:-1]
+        for name, colour in (*types, *rest):
+            canvas.fill(Rect(line.left, line.centre[1] - 0.35 * unit, 0.7 * unit, 0.7 * unit), colour, 0.15 * unit)
+            canvas.text(line.inset(left=unit), name, GREY, font)
+            line = line.inset(left=widths[name])
 
     def _draw_row(self, canvas: Canvas, top: TopFive, place: int) -> None:
         unit, row, prediction, verdict = self.unit, self.rows[place], top.predictions[place], top.heading.verdict
@@ -130,8 +157,8 @@ class Overlay:
     def _step_edges(self, profile: RunProfile) -> list[float]:
         """Where each step starts on the bar, and where the last ends."""
         times = profile.ms.clip(0)
-        scale = self._bar.width / max(profile.total_ms, float(times.sum()))
-        return [self._bar.left, *(self._bar.left + times.cumsum() * scale).tolist()]
+        scale = self.bar.width / max(profile.total_ms, float(times.sum()))
+        return [self.bar.left, *(self.bar.left + times.cumsum() * scale).tolist()]
 
 
 def _write_whole(canvas: Canvas, box: Rect, text: str, colour: Colour, font: Font) -> None:

@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QFrame, QPushButton
 
 from app.model.setup import Setup
-from app.model.snapshot import Failure, Snapshot
+from app.model.snapshot import Change, Failure, Saving, Snapshot
 from app.overlay.figures import milliseconds
 from app.ui.parts import Text, row, sentence
 from app.ui.state import State
@@ -70,7 +70,7 @@ def _identity(now: Snapshot) -> object:
 
 
 class NoticeBanner(_Banner):
-    """The engine's notice about the network in use, which is that its device needs tuning again."""
+    """The engine's notice about the network in use, such as that its device needs tuning again."""
 
     def __init__(self, state: State) -> None:
         self.dismiss = QPushButton("Dismiss")
@@ -115,14 +115,24 @@ class DummyBanner(_Banner):
         self.setAccessibleName("Dummy in place")
         self._state = state
         self.undo.clicked.connect(lambda: state.model.change(dummies=()))
-        state.measured.connect(self._refresh)
+        state.changed.connect(self._follow)
 
-    def _refresh(self) -> None:
-        state = self._state
-        dummies = state.snapshot.network.setup.dummies if state.snapshot.network else ()
+    def _follow(self, change: Change) -> None:
+        if not change & (Change.NETWORK | Change.MEASURED):
+            return
+        now = self._state.snapshot
+        dummies = now.network.setup.dummies if now.network else ()
         self.setVisible(bool(dummies))
-        if dummies and state.snapshot.profile:
-            names = ", ".join(dummies[:3]) + (f" and {len(dummies) - 3} more" if dummies[3:] else "")
-            whole = f" instead of {milliseconds(before)}" if (before := state.snapshot.baseline_ms) else ""
-            taken = milliseconds(state.snapshot.profile.total_ms)
-            self.text.say(f"Without {names}, a frame takes {taken}{whole}. Predictions are meaningless.")
+        names = ", ".join(dummies[:3]) + (f" and {len(dummies) - 3} more" if dummies[3:] else "")
+        saved = _saved(now.saving) if now.saving else "the saving is not measured yet"
+        self.text.say(f"Without {names}, {saved}. Predictions are meaningless.")
+
+
+def _saved(saving: Saving) -> str:
+    caveats = {
+        "same": f", which is within the noise of {saving.verdict.noise:.0%}",
+        "slower": ". A Dummy can undo a fusion, and so cost time",
+        "too_busy": ", but the machine was too busy to tell",
+    }
+    times = f"{milliseconds(saving.without.total_ms)} instead of {milliseconds(saving.whole.total_ms)}"
+    return f"a frame takes {times}, timed in turns{caveats.get(saving.verdict.outcome, '')}"

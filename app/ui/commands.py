@@ -12,6 +12,7 @@ from app.model.snapshot import Change
 from app.ui import exporting, lessons, networks, opening
 from app.ui.camera_menu import CameraMenu
 from app.ui.capture import Capture
+from app.ui.gallery.truth import open_list
 from app.ui.icons import icon
 from app.ui.parts import menu_text, present
 from app.ui.state import State
@@ -31,6 +32,7 @@ Drag with the right button, or with Shift: pan
 Click the strip, the table or the graph: select a node
 Right-click a node or a stage: replace it with a Dummy
 Left and Right: the previous or next picture or frame
+G: the photos as a grid. Y: the answer is right. T: choose the true class. E: its heat map
 Space: freeze. N: next network. W: the whole frame, or its centre
 S: take a snapshot. R: start or stop recording
 B: a second set-up beside the first, as chosen in the Compare panel
@@ -54,6 +56,8 @@ class Commands(QObject):
         self.capture = Capture(state, view)
         self._file_menu(window.menuBar().addMenu("&File"))
         self._source_menu(window.menuBar().addMenu("&Source"))
+        self.photos_menu = window.menuBar().addMenu("&Photos")
+        self._photos_menu(self.photos_menu)
         self._network_menu(window.menuBar().addMenu("&Network"))
         self._classes_menu(window.menuBar().addMenu("&Classes"))
         self.view_menu = window.menuBar().addMenu("&View")
@@ -117,8 +121,10 @@ class Commands(QObject):
         self.samples = add(menu, "Sample p&hotos", partial(state.model.open, ()))
         self.paste = add(menu, "&Paste", self._paste, Key.Paste)
         menu.addSeparator()
-        self.snapshot = add(menu, "Take a s&napshot", self.capture.snapshot, "S")
-        self.record = add(menu, "Record a &video", self.capture.toggle_recording, "R", checked=False)
+        self.snapshot = add(menu, "Take a s&napshot", partial(self._on_picture, self.capture.snapshot), "S")
+        self.record = add(
+            menu, "Record a &video", partial(self._on_picture, self.capture.toggle_recording), "R", checked=False
+        )
         for action in (self.snapshot, self.record):
             action.setAutoRepeat(False)
         self.capture.recording_changed.connect(self.record.setChecked)
@@ -147,20 +153,34 @@ class Commands(QObject):
         self.back = add(menu, "&Previous picture or frame", partial(self._model.step, -1), "Left")
         self.forward = add(menu, "&Next picture or frame", partial(self._model.step, 1), "Right")
 
+    def _photos_menu(self, menu: QMenu) -> None:
+        add, state, window = self._add, self._state, self._window
+        self.grid = add(menu, "Show as a gri&d", self._toggle_grid, "G", checked=False)
+        self.open_truth = add(menu, "&Open true classes…", partial(open_list, state, window))
+        self.export_truth = add(menu, "&Export true classes…", partial(exporting.export_truth, state, window))
+        menu.addSeparator()
+
     def _network_menu(self, menu: QMenu) -> None:
         add, state, window = self._add, self._state, self._window
-        self.open_network = add(menu, "&Open network…", partial(networks.open_network, state, window), "Ctrl+N")
+        use = state.model.use_answer
+        self.open_network = add(
+            menu, "&Open network…", partial(networks.open_network, window, state.model.use_network), "Ctrl+N"
+        )
         self.open_repository = add(menu, "Open from &Hugging Face…", partial(networks.open_repository, state, window))
         self.open_labels = add(menu, "Open &labels…", partial(networks.open_labels, state, window))
         self.own_labels = add(menu, "Use its o&wn labels", partial(networks.forget_labels, state))
         self.preprocessing = add(
-            menu, "Choose &preprocessing…", lambda: networks.ask_preprocessing(state, window, state.snapshot.wanted)
+            menu,
+            "Choose &preprocessing…",
+            lambda: networks.ask_preprocessing(state, window, state.snapshot.wanted, use),
         )
         self.input_size = add(
-            menu, "Choose input &size…", lambda: networks.ask_size(state, window, state.snapshot.wanted)
+            menu, "Choose input &size…", lambda: present(networks.SizeDialog(window, state.snapshot.wanted, use))
         )
         self.activation = add(
-            menu, "Choose how s&cores are read…", lambda: networks.ask_activation(state, window, state.snapshot.wanted)
+            menu,
+            "Choose how s&cores are read…",
+            lambda: present(networks.ActivationDialog(window, state.snapshot.wanted, use)),
         )
         self.download = add(
             menu, f"&Download all for offline use ({megabytes(BUILT_IN)} MB)", partial(networks.download_all, state)
@@ -173,6 +193,7 @@ class Commands(QObject):
         self.dummy = add(menu, "&Replace with Dummy", state.model.replace_with_dummy, "Ctrl+D")
         self.undo = add(menu, "&Undo Dummies", lambda: state.model.change(dummies=()), Key.Undo)
         menu.addSeparator()
+        self.measure = add(menu, "&Measure again", state.model.measure_again, "F5")
         self.tune = add(menu, "&Tune kernels for this device", state.model.tune)
 
     def _classes_menu(self, menu: QMenu) -> None:
@@ -193,7 +214,9 @@ class Commands(QObject):
             for text, by, key in (("Ear&lier maps", -1, "Up"), ("De&eper maps", 1, "Down"))
         ]
         self._show_maps(False)
-        self.beside = add(menu, "Two set-ups side &by side", self.beside_toggled.emit, "B", checked=False)
+        self.beside = add(
+            menu, "Two set-ups side &by side", partial(self._on_picture, self.beside_toggled.emit), "B", checked=False
+        )
         menu.addSeparator()
         add(menu, "Zoom &in", partial(self._view.zoom_by, 1.4), "Ctrl++", "Ctrl+=")
         add(menu, "Zoom &out", partial(self._view.zoom_by, 1 / 1.4), "Ctrl+-")
@@ -225,16 +248,17 @@ class Commands(QObject):
         self.movable = add(menu, "&Movable panels", movable, checked=settings.movable_panels)
 
     def _follow(self, change: Change) -> None:
-        has_result = self._state.snapshot.result is not None
-        if change & (Change.SOURCE | Change.NETWORK | Change.PROFILE) or self.export_picture.isEnabled() != has_result:
+        has_result = bool((result := self._state.snapshot.result) and result.top)
+        parts = Change.SOURCE | Change.NETWORK | Change.PROFILE | Change.PHOTOS
+        if change & parts or self.export_picture.isEnabled() != has_result:
             self._enable()
 
     def _enable(self) -> None:
         now = self._state.snapshot
         source, wanted, kind = now.source, now.wanted, now.source.kind if now.source else None
-        self.export_picture.setEnabled(now.result is not None)
-        self.export_predictions.setEnabled(bool(now.network and source and source.pictures))
-        for action in (self.export_profile, self.export_trace):
+        self.export_picture.setEnabled(bool(now.result and now.result.top))
+        self.export_predictions.setEnabled(bool(now.network and now.network.info.labels and source and source.pictures))
+        for action in (self.export_profile, self.export_trace, self.measure):
             action.setEnabled(now.profile is not None)
         for action in (self.back, self.forward):
             action.setEnabled(kind in ("pictures", "video"))
@@ -246,6 +270,10 @@ class Commands(QObject):
         if paused != self._paused:
             self._paused = paused
             self.paint_icons()
+        for action in (self.grid, self.open_truth):
+            action.setEnabled(len(now.photos.paths) > 1)
+        self.grid.setChecked(now.photos.in_grid)
+        self.export_truth.setEnabled(bool((now.photos.truth >= 0).any()))
         self.whole.setChecked(wanted.whole)
         self.beside.setChecked(now.beside is not None)
         self.dummy.setEnabled(bool(now.replaceable()))
@@ -272,6 +300,19 @@ class Commands(QObject):
     def _forget(self) -> None:
         self._state.settings.recent = []
         self._state.settings.save()
+
+    def _toggle_grid(self) -> None:
+        shown = not self._model.snapshot().photos.in_grid
+        if shown and self._workspace.presenting:
+            self._workspace.toggle_presenter()
+        self._model.gallery.show_grid(shown)
+
+    def _on_picture(self, do: Callable[[], object]) -> None:
+        """For what needs the picture on screen, and not the grid."""
+        if self._state.snapshot.photos.in_grid:
+            self._model.gallery.show_grid(False)
+            self._state.update()
+        do()
 
     def _toggle_whole(self) -> None:
         self._model.change(whole=not self._model.snapshot().wanted.whole)
@@ -310,6 +351,8 @@ class Commands(QObject):
             self._state.model.ask(region=None)
         elif self._workspace.presenting:
             self._workspace.toggle_presenter()
+        elif self._state.snapshot.selection is None and self._state.snapshot.photos.done:
+            self._model.gallery.show_grid(True)
         else:
             self._state.select(None)
             self._view.setFocus()

@@ -1,24 +1,28 @@
-"""The export dialogs. What is written is what was on screen when the dialog opened, and a thread writes it."""
+"""The export dialogs. What is written is of what was on screen when the dialog opened, and a thread writes it."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from app import exports
+from app.exports.destination import exporting
 from app.exports.picture import write_picture
-from app.exports.tables import Record
+from app.exports.tables import Record, write_csv
 from app.model import jobs
 from app.model.tasks import Task
 from app.ui.parts import choose_files, present
 from app.ui.state import State
 from engine.accessors.outputs import Prediction
 from engine.errors import EngineError
+from engine.inspection import Comparison
 
 Writer = Callable[[Task, str, list[str]], None]
 """Given the destination, and the inputs that it must not be."""
 
 _TABLES = {"CSV (*.csv)": "csv", "JSON (*.json)": "json"}
+_REPORTS = {"Web page (*.html)": "html", "JSON (*.json)": "json", "CSV (*.csv)": "csv"}
 
 
 def export_picture(state: State, parent: QWidget) -> None:
@@ -64,16 +68,47 @@ def export_predictions(state: State, parent: QWidget) -> None:
     _ask(state, parent, "Export predictions", "predictions", _TABLES, write)
 
 
+def export_truth(state: State, parent: QWidget) -> None:
+    """As a list that the window and `nodelens validate` read."""
+    photos = state.snapshot.photos
+    repeated = {label for label, count in Counter(photos.labels).items() if count > 1}
+
+    def write(task: Task, path: str, inputs: list[str]) -> None:
+        known = [(name, index) for name, index in zip(photos.names, photos.truth.tolist(), strict=True) if index >= 0]
+        rows = ({"file": name, "class": i if photos.labels[i] in repeated else photos.labels[i]} for name, i in known)
+        with exporting(path, (".csv",), inputs) as temporary:
+            write_csv(temporary, ("file", "class"), rows)
+
+    _ask(state, parent, "Export true classes", "true-classes", {"CSV (*.csv)": "csv"}, write)
+
+
 def export_profile(state: State, parent: QWidget, *, trace: bool = False) -> None:
     profile, loaded = state.snapshot.profile, state.snapshot.network
     if profile is None or loaded is None:
         return
+    info, saving = loaded.info, state.snapshot.saving
+    details: Record = {"meaningless": info.meaningless, "unfused": loaded.setup.unfused}
+    if saving is not None:
+        details |= {"dummies": list(loaded.setup.dummies), "whole_ms": saving.whole.total_ms}
+        details |= {"dummy_verdict": saving.verdict.outcome}
 
     def write(task: Task, path: str, inputs: list[str]) -> None:
-        exports.write_profile(path, profile, loaded.info.name, loaded.info.device, inputs, trace=trace)
+        timing = saving.without if saving else state.model.measured_profile(loaded, task)
+        if not task.cancelled:
+            timing = profile if timing is None else timing
+            exports.write_profile(path, timing, info.name, info.device, inputs, trace=trace, details=details)
 
-    formats = {"Chrome trace (*.json)": "trace.json"} if trace else _TABLES
+    formats = {"Chrome trace (*.json)": "trace.json"} if trace else _REPORTS
     _ask(state, parent, "Export trace" if trace else "Export profile", "profile", formats, write)
+
+
+def export_comparison(state: State, parent: QWidget, comparison: Comparison, read: Sequence[str]) -> None:
+    """`read` are the files of its second side."""
+
+    def write(task: Task, path: str, inputs: list[str]) -> None:
+        exports.write_comparison(path, comparison, [*inputs, *read])
+
+    _ask(state, parent, "Export comparison", "comparison", _REPORTS, write)
 
 
 def _ask(state: State, parent: QWidget, title: str, stem: str, formats: dict[str, str], write: Writer) -> None:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, QModelIndex, QRectF, QSize, Qt
-from PySide6.QtGui import QHelpEvent, QPainter, QResizeEvent, QWheelEvent
+from PySide6.QtGui import QHelpEvent, QPainter, QResizeEvent, QShowEvent, QWheelEvent
 from PySide6.QtWidgets import QToolTip
 
 from app.model.snapshot import Change
 from app.overlay import colours
 from app.overlay.content import short_label
+from app.ui.gallery.marks import paint_marks
 from app.ui.parts import CENTRE, fitted, image_of, rounded, sized, tip, write
 from app.ui.state import State
 from app.ui.theme import Role, colour
@@ -41,6 +42,10 @@ class Filmstrip(Tiles):
         else:
             rounded(painter, frame, colour(Role.AlternateBase), 4)
             write(painter, frame, "Unreadable" if thumbnail else "", colours.WARNING, CENTRE)
+        if (photos := self._state.snapshot.photos).paths is self.paths:
+            painter.setFont(sized(self.font(), 9))
+            paint_marks(painter, frame, photos[place])
+            painter.setFont(sized(self.font(), 11))
         label = short_label(thumbnail.label) if thumbnail else ""
         line = QRectF(box.left(), frame.bottom() + 2, box.width(), 16)
         write(
@@ -73,7 +78,7 @@ class Filmstrip(Tiles):
                 self.names.setStringList([path.name for path in paths])
             if paths and source:
                 self.setCurrentIndex(self.names.index(source.index))
-        if self.paths and change & (Change.SOURCE | Change.THUMBNAILS | Change.NETWORK):
+        if self.paths and change & (Change.SOURCE | Change.THUMBNAILS | Change.NETWORK | Change.PHOTOS):
             self._want()
             self.viewport().update()
 
@@ -82,7 +87,13 @@ class Filmstrip(Tiles):
         if source and index.isValid() and index.row() != source.index:
             self._state.model.show_picture(index.row())
 
+    def showEvent(self, event: QShowEvent) -> None:
+        self.scrollTo(self.currentIndex())
+        self._want()
+
     def _want(self) -> None:
+        if not self.isVisible():
+            return
         first = self.horizontalScrollBar().value() // _TILE.width()
         self._state.model.want_thumbnails(
             self.paths[first : first + self.width() // _TILE.width() + 3] if self.paths[1:2] else ()

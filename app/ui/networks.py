@@ -1,5 +1,6 @@
 """The user's own network: opening it, its labels, and the questions that its files leave open."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -27,7 +28,7 @@ from app.ui.parts import RIGHT, Text, choose_files, column, describe, present, r
 from app.ui.state import State
 from engine.errors import EngineError
 from engine.labels import class_names
-from engine.networks import ACTIVATIONS, PRESETS
+from engine.networks import ACTIVATIONS, PRESETS, ActivationNeeded, PreprocessingNeeded, SizeNeeded
 from engine.networks.preprocessing import sides
 
 _ABOUT = {
@@ -43,13 +44,15 @@ _READINGS = {
     "none": "None: they are probabilities already",
 }
 _LABEL_FILES = ["Labels (*.txt *.csv *.tsv *.json *.names)", "All files (*)"]
+Use = Callable[[Setup], None]
+"""Given the set-up with the user's answer."""
 
 
-def open_network(state: State, parent: QWidget) -> None:
+def open_network(parent: QWidget, then: Callable[[str], None]) -> None:
     def chosen(names: list[str]) -> None:
-        state.model.use_network(names[0].removesuffix("config.json"))
+        then(names[0].removesuffix("config.json"))
 
-    filters = ["ONNX files and checkpoints (*.onnx *.safetensors)", "All files (*)"]
+    filters = ["Networks (*.onnx *.tflite *.safetensors)", "All files (*)"]
     present(choose_files(parent, "Open network", QFileDialog.FileMode.ExistingFile, filters, chosen))
 
 
@@ -85,15 +88,24 @@ def download_all(state: State) -> None:
     state.model.run("Downloading networks", jobs.download_all, done)
 
 
-def ask_size(state: State, parent: QWidget, setup: Setup) -> None:
-    present(SizeDialog(state, parent, setup))
+def ask_about(error: EngineError, state: State, parent: QWidget, setup: Setup, then: Use) -> bool:
+    """If the error is a question that the user can answer, asks it."""
+    if isinstance(error, PreprocessingNeeded):
+        ask_preprocessing(state, parent, setup, then)
+    elif isinstance(error, SizeNeeded):
+        present(SizeDialog(parent, setup, then))
+    elif isinstance(error, ActivationNeeded):
+        present(ActivationDialog(parent, setup, then, str(error).partition("\n")[0]))
+    else:
+        return False
+    return True
 
 
 class SizeDialog(QDialog):
-    def __init__(self, state: State, parent: QWidget, setup: Setup) -> None:
+    def __init__(self, parent: QWidget, setup: Setup, then: Use) -> None:
         super().__init__(parent)
         self.setWindowTitle("Input size")
-        self._state, self._setup = state, setup.plain
+        self._then, self._setup = then, setup.plain
         self.sides = QSpinBox(), QSpinBox()
         names, values = ("Height", "Width"), sides(setup.preparation.get("input_size", 224))
         for box, name, value in zip(self.sides, names, values, strict=True):
@@ -108,30 +120,27 @@ class SizeDialog(QDialog):
         self.accepted.connect(self._answer)
 
     def _answer(self) -> None:
-        self._state.model.use_answer(self._setup.prepared(input_size="x".join(str(box.value()) for box in self.sides)))
-
-
-def ask_activation(state: State, parent: QWidget, setup: Setup, why: str = "") -> None:
-    present(ActivationDialog(state, parent, setup, why))
+        self._then(self._setup.prepared(input_size="x".join(str(box.value()) for box in self.sides)))
 
 
 class ActivationDialog(QDialog):
-    def __init__(self, state: State, parent: QWidget, setup: Setup, why: str) -> None:
+    def __init__(self, parent: QWidget, setup: Setup, then: Use, why: str = "") -> None:
         super().__init__(parent)
         self.setWindowTitle("Scores")
-        self._state, self._setup = state, setup.plain
+        self._then, self._setup = then, setup.plain
         self.choices = QButtonGroup(self)
         for place, name in enumerate(ACTIVATIONS):
             self.choices.addButton(QRadioButton(_READINGS[name]), place)
         buttons, self.use = _buttons(self)
         self.use.setEnabled(False)
+        self.only_time = _only_time(self, buttons, self._setup, then)
         question = Text(f"{why} What turns the outputs of {setup.title} into probabilities?".strip(), wrap=True)
         self.setLayout(column(question, *self.choices.buttons(), buttons, margin=16, spacing=10))
         self.choices.idToggled.connect(lambda: self.use.setEnabled(True))
         self.accepted.connect(self._answer)
 
     def _answer(self) -> None:
-        self._state.model.use_answer(self._setup.prepared(activation=list(ACTIVATIONS)[self.choices.checkedId()]))
+        self._then(self._setup.prepared(activation=list(ACTIVATIONS)[self.choices.checkedId()]))
 
 
 def _buttons(dialog: QDialog) -> tuple[QDialogButtonBox, QPushButton]:
@@ -143,22 +152,29 @@ def _buttons(dialog: QDialog) -> tuple[QDialogButtonBox, QPushButton]:
     return buttons, use
 
 
-def ask_preprocessing(state: State, parent: QWidget, setup: Setup) -> None:
+def _only_time(dialog: QDialog, buttons: QDialogButtonBox, setup: Setup, then: Use) -> QPushButton:
+    button = buttons.addButton("Only time it", QDialogButtonBox.ButtonRole.ActionRole)
+    button.clicked.connect(lambda: then(replace(setup.without("preprocess", "activation"), only_timed=True)))
+    button.clicked.connect(dialog.reject)
+    return button
+
+
+def ask_preprocessing(state: State, parent: QWidget, setup: Setup, then: Use) -> None:
     """Tries each choice on the current picture first, while the present network goes on."""
     setup = setup.plain.without("mean", "std", "bgr")
     work = partial(jobs.preview, setup, lambda: state.model.snapshot().pixels)
     state.model.run(
-        f"Trying {setup.title}", work, lambda found: present(PreprocessingDialog(state, parent, setup, found))
+        f"Trying {setup.title}", work, lambda found: present(PreprocessingDialog(parent, setup, then, found))
     )
 
 
 class PreprocessingDialog(QDialog):
     """Nothing is chosen beforehand: a wrong guess gives plausible wrong answers, and confidence does not tell."""
 
-    def __init__(self, state: State, parent: QWidget, setup: Setup, previews: Previews) -> None:
+    def __init__(self, parent: QWidget, setup: Setup, then: Use, previews: Previews) -> None:
         super().__init__(parent)
         self.setWindowTitle("Preprocessing")
-        self._state, self._setup, self._previews = state, setup, previews
+        self._then, self._setup, self._previews = then, setup, previews
         self.choices = QButtonGroup(self)
         self.answers = {name: [(Text(), Text(muted=True)) for _ in top[:3]] for name, top in previews.tops.items()}
         self.labels = Chooser("Class names", "", 16, self._choose_labels)
@@ -168,6 +184,7 @@ class PreprocessingDialog(QDialog):
             grid.addWidget(self._card(place, name), *divmod(place, 3))
         buttons, self.use = _buttons(self)
         self.use.setEnabled(False)
+        self.only_time = _only_time(self, buttons, self._setup, then)
         question = Text(
             f"How were pictures prepared when {setup.title} was trained? A wrong choice gives plausible wrong "
             "answers. This is what each choice makes of the current picture.",
@@ -220,4 +237,4 @@ class PreprocessingDialog(QDialog):
 
     def _answer(self) -> None:
         setup = self._setup.prepared(preprocess=list(PRESETS)[self.choices.checkedId()])
-        self._state.model.use_answer(setup.prepared(labels=self._labels) if self._labels else setup)
+        self._then(setup.prepared(labels=self._labels) if self._labels else setup)

@@ -53,8 +53,9 @@ def receive(state: State, data: QMimeData) -> None:
 
 
 def _is_network(name: str) -> bool:
-    inside = ("model.safetensors", "model.onnx", "onnx/model.onnx")
-    return name.lower().endswith((".onnx", ".safetensors")) or any(os.path.exists(f"{name}/{file}") for file in inside)  # noqa: PTH110
+    inside = ("model.safetensors", "model.onnx", "onnx/model.onnx", "model.tflite")
+    holds_one = any(os.path.exists(f"{name}/{file}") for file in inside)  # noqa: PTH110
+    return holds_one or name.lower().endswith((".onnx", ".tflite", ".safetensors"))
 
 
 def _pixels(image: QImage) -> Array:

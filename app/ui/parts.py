@@ -1,12 +1,13 @@
 """Small things that many widgets use. Above all: a user's text is never taken for markup."""
 
 import html
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from PySide6.QtCore import QRect, QRectF, Qt
-from PySide6.QtGui import QAction, QColor, QFont, QImage, QPainter, QPaintEvent
+from PySide6.QtGui import QAction, QColor, QFont, QFontMetrics, QImage, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
     QDialog,
@@ -46,6 +47,16 @@ def sentence(text: str) -> str:
     """The engine's messages start in lower case, or with a file's name, which must stay as it is."""
     first = text.partition(" ")[0]
     return text[0].upper() + text[1:] if first in ("a", "cannot", "no", "open", "the", "there", "will") else text
+
+
+def broken(name: str, metrics: QFontMetrics, width: int) -> str:
+    """On as many lines as it needs. Qt wraps only at spaces, and most nodes' and files' names have none."""
+    text = [""]
+    for part in re.split(r"(?<=[./;_-])|(?= \+ )", name):
+        if text[-1] and metrics.horizontalAdvance(text[-1] + part) > width:
+            text.append("")
+        text[-1] += part
+    return "\n".join(text)
 
 
 def shape_text(shape: Shape) -> str:

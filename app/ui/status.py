@@ -9,6 +9,7 @@ from engine.networks import ACTIVATIONS
 from engine.text import printable
 
 _HINT = "Click a class for its heat map, or drag over a region"
+_GRID_HINT = "Double-click a photo to open it"
 
 
 class Status(QStatusBar):
@@ -36,13 +37,19 @@ class Status(QStatusBar):
         state.said.connect(lambda text: self.showMessage(printable(text), 6000))
 
     def _follow(self, change: Change) -> None:
-        if change & (Change.SOURCE | Change.REQUEST):
+        if change & (Change.SOURCE | Change.REQUEST | Change.PHOTOS):
             self.source.say(" · ".join(filter(None, self._about_source())))
         if change & (Change.NETWORK | Change.TASKS):
             task, loaded = self._state.snapshot.task, self._state.snapshot.network
             chosen = loaded.setup.preparation.get("preprocess") if loaded else None
             reading = ACTIVATIONS.get(loaded.info.activation or "") if loaded else None
-            parts = f"{chosen} preprocessing" if chosen else None, reading, loaded.info.device if loaded else None
+            unfused = "unfused" if loaded and loaded.setup.unfused else None
+            parts = (
+                unfused,
+                f"{chosen} preprocessing" if chosen else None,
+                reading,
+                loaded.info.device if loaded else None,
+            )
             self.device.say(" · ".join(filter(None, parts)))
             self.device.setVisible(task is None)
             self._work.setVisible(task is not None)
@@ -61,5 +68,5 @@ class Status(QStatusBar):
             f"{source.index + 1:,} of {len(source.pictures):,}" if len(source.pictures) > 1 else "",
             shape_text(frame.size),
             source.format,
-            "Esc clears" if request.region or request.heat is not None else _HINT,
+            _GRID_HINT if now.photos.in_grid else "Esc clears" if request.region or request.heat is not None else _HINT,
         ]

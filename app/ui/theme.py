@@ -46,9 +46,10 @@ QMenu::item:disabled {{ color: {faint}; }}
 QMenu::separator {{ height: 1px; background: {line}; margin: 4px 6px; }}
 QDialogButtonBox {{ dialogbuttonbox-buttons-have-icons: 0; }}
 QFileDialog QToolButton {{ background: #b4bccb; padding: 2px; }}
-QTreeView::item {{ padding: 3px 2px; }}
+QTreeView::item, QListWidget::item {{ padding: 3px 2px; }}
 QRadioButton::indicator {{ width: 12px; height: 12px; border: 2px solid {muted}; border-radius: 8px; }}
-QRadioButton::indicator:checked {{ background: {accent}; border-color: {text}; }}
+QCheckBox::indicator {{ width: 11px; height: 11px; border: 2px solid {muted}; border-radius: 4px; }}
+QRadioButton::indicator:checked, QCheckBox::indicator:checked {{ background: {accent}; border-color: {text}; }}
 QToolBar {{ background: {window}; border: 0; border-bottom: 1px solid {line}; padding: 4px 6px; spacing: 4px; }}
 QToolBar::separator {{ background: {line}; width: 1px; margin: 5px 4px; }}
 QToolButton {{ border: 1px solid transparent; border-radius: 6px; padding: 4px 6px; }}

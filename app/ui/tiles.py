@@ -45,7 +45,7 @@ class _Delegate(QStyledItemDelegate):
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
         box = QRectF(option.rect)
         painter.save()
-        if index.row() == self._tiles.currentIndex().row():
+        if self._tiles.selectionModel().isSelected(index):
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             rounded(painter, box.adjusted(1, 1, -1, -1), colour(Role.Accent), 6)
             rounded(painter, box.adjusted(2.5, 2.5, -2.5, -2.5), colour(Role.Highlight), 5)

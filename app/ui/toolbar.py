@@ -1,6 +1,7 @@
 """The one toolbar: what is shown, and what classifies it."""
 
 from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QSizePolicy, QToolBar, QToolButton, QWidget
 
 from app.model.snapshot import Change
@@ -35,13 +36,26 @@ class Toolbar(QToolBar):
         gap = QWidget()
         gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         self.addWidget(gap)
-        for action in (commands.type_classes, commands.teach):
-            self.addWidget(button_for(action, with_text=True))
+        self._optional_texts = [
+            button_for(action, with_text=True) for action in (commands.type_classes, commands.teach)
+        ]
+        for button in self._optional_texts:
+            self.addWidget(button)
         for action in (commands.freeze, commands.presenter):
             self.addWidget(button_for(action))
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
         choosers.chosen.connect(state.model.use)
         state.changed.connect(self._follow)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """In a narrow window, two buttons lose their text so that none is hidden."""
+        self._style_texts(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        if self.sizeHint().width() > self.width():
+            self._style_texts(Qt.ToolButtonStyle.ToolButtonIconOnly)
+
+    def _style_texts(self, style: Qt.ToolButtonStyle) -> None:
+        for button in self._optional_texts:
+            button.setToolButtonStyle(style)
 
     def _follow(self, change: Change) -> None:
         if Change.NETWORK in change:

@@ -193,7 +193,7 @@ class PictureView(QWidget):
             return f"{label}\nClass {index}, {percent(score)}\nClick for its heat map."
         if profile and (step := self._step_at(point)) is not None:
             node = profile.nodes[step]
-            return f"{node.name}\n{node.type}, {milliseconds(node.ms)}"
+            return f"{node.title}\n{node.kind}, {milliseconds(node.ms)}"
         return ""
 
     def _step_at(self, point: QPointF) -> int | None:
@@ -310,7 +310,7 @@ class PictureView(QWidget):
             painter.setPen(QPen(QColor(colours.ACCENT), 2))
             painter.setBrush(Qt.BrushStyle.NoBrush)
             painter.drawRect(chosen.toRect())
-        if result is not None:
+        if result is not None and result.top:
             self._paint_crop(painter, placement.mapRect(_rectangle(result.answer.crop)), result)
 
     def _paint_crop(self, painter: QPainter, box: QRectF, result: Classification) -> None:
@@ -324,8 +324,9 @@ class PictureView(QWidget):
         if now.result is None:
             paint_notice(painter, self.font(), QRectF(self.rect()), overlay.unit, now)
             return
-        overlay.draw_top(canvas, top_five_of(now, now.result, overlay, self._hovered))
-        if self._second_overlay and now.beside and now.beside.result:
+        if now.result.top:
+            overlay.draw_top(canvas, top_five_of(now, now.result, overlay, self._hovered))
+        if self._second_overlay and now.beside and now.beside.result and now.beside.result.top:
             self._second_overlay.draw_top(canvas, top_five_of(now, now.beside.result, self._second_overlay, None))
         # A new answer repaints only the top five, and the strip takes a call for each step.
         strip_is_dirty = dirty.intersects(QRectF(*overlay.strip_box).toAlignedRect())

@@ -5,11 +5,13 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplicat
 from PySide6.QtWidgets import QApplication, QMainWindow, QWidget
 
 from app.model.snapshot import Change, Failure
-from app.sources.files import ASSETS
+from app.sources.files import ASSETS, samples
 from app.ui import lessons, networks, opening
 from app.ui.banners import DummyBanner, ErrorBanner, NoticeBanner, RetryBanner
 from app.ui.commands import Commands
 from app.ui.filmstrip import Filmstrip
+from app.ui.gallery.page import GalleryPage
+from app.ui.gallery.truth import TruthBar
 from app.ui.icons import icon
 from app.ui.panels.classes import ClassesPanel
 from app.ui.panels.comparison import ComparePanel
@@ -26,7 +28,6 @@ from app.ui.toolbar import Toolbar
 from app.ui.transport import Transport
 from app.ui.view import PictureView
 from app.ui.workspace import Workspace
-from engine.networks import ActivationNeeded, PreprocessingNeeded, SizeNeeded
 from engine.text import printable
 
 
@@ -53,7 +54,13 @@ class Window(QMainWindow):
         centre = QWidget()
         self.notice = NoticeBanner(state)
         banners = self.error, self.retry, self.notice, self.dummy
-        centre.setLayout(column(*banners, self.view, 1, self.transport, self.filmstrip, spacing=0))
+        self.gallery = GalleryPage(state)
+        self.truth = TruthBar(state, self.gallery.grid.selected_places, commands.grid, commands.open_truth)
+        commands.photos_menu.addActions(self.truth.photo_actions)
+        self.gallery.grid.addActions(self.truth.photo_actions)
+        self.gallery.grid.selectionModel().selectionChanged.connect(self.truth.refresh)
+        below = self.transport, self.truth, self.filmstrip
+        centre.setLayout(column(*banners, self.view, 1, self.gallery, 1, *below, spacing=0))
         self.setCentralWidget(centre)
         self.addToolBar(self.toolbar)
         self.setStatusBar(self.status)
@@ -129,6 +136,7 @@ class Window(QMainWindow):
         if presenting:
             self.error.hide()
             self.notice.hide()
+            self.state.model.gallery.show_grid(False)
         self.view.set_presenting(presenting)
         self.view.setFocus()
         self._follow(Change.SOURCE)
@@ -137,19 +145,28 @@ class Window(QMainWindow):
         self.set_theme(self.state.settings.theme)
 
     def _follow(self, change: Change) -> None:
-        if Change.SOURCE in change:
+        if change & (Change.SOURCE | Change.PHOTOS):
             source, presenting = self.state.snapshot.source, self.workspace.presenting
             name = printable(source.name).replace("[*]", "[*][*]") if source else ""
             self.setWindowTitle(f"{name} - NodeLens" if name else "NodeLens")
             self.transport.setVisible(source is not None and source.kind == "video" and not presenting)
-            self.filmstrip.setVisible(len(self.filmstrip.paths) > 1 and not presenting)
+            self._show_pictures(presenting)
+
+    def _show_pictures(self, presenting: bool) -> None:
+        """As a grid, or one at a time."""
+        now = self.state.snapshot
+        several = len(self.filmstrip.paths) > 1 and not presenting
+        in_grid = now.photos.in_grid and not presenting and bool(now.photos.paths or not now.problem)
+        self.filmstrip.setVisible(several and not in_grid)
+        is_used = in_grid or now.photos.done > 0 or not (several and self.filmstrip.paths[0] in samples())
+        self.truth.setVisible(several and is_used)
+        if in_grid == self.gallery.isHidden():
+            shown, hidden = (self.gallery, self.view) if in_grid else (self.view, self.gallery)
+            hidden.hide()
+            shown.show()
+            (self.gallery.grid if in_grid else self.view).setFocus()
 
     def _tell(self, failure: Failure) -> None:
-        if isinstance(failure.error, PreprocessingNeeded) and failure.setup is not None:
-            networks.ask_preprocessing(self.state, self, failure.setup)
-        elif isinstance(failure.error, SizeNeeded) and failure.setup is not None:
-            networks.ask_size(self.state, self, failure.setup)
-        elif isinstance(failure.error, ActivationNeeded) and failure.setup is not None:
-            networks.ask_activation(self.state, self, failure.setup, str(failure.error).partition("\n")[0])
-        else:
+        state, setup = self.state, failure.setup
+        if setup is None or not networks.ask_about(failure.error, state, self, setup, state.model.use_answer):
             self.error.tell(failure, briefly=self.workspace.presenting)

@@ -1,25 +1,28 @@
-"""The present set-up against another, on the same frame."""
+"""Did a change help? The present set-up against another, or against a saved profile, on the same frame."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QCheckBox, QFrame, QPushButton, QTreeWidget, QTreeWidgetItem
+from PySide6.QtWidgets import QCheckBox, QFileDialog, QMenu, QPushButton, QTreeWidgetItem
 
+from app.exports.report import comparison_summary
+from app.exports.saved import read_profile
 from app.model import jobs
 from app.model.setup import Setup
 from app.model.snapshot import Change, Selection
-from app.overlay.figures import milliseconds, percent
+from app.model.tasks import Task
+from app.ui import exporting, networks
 from app.ui.choosers import SetupChoosers
 from app.ui.panels.base import Panel
-from app.ui.parts import RIGHT, Text, button_for, column, describe, row, tip
+from app.ui.panels.differences import Card, Differences, Item
+from app.ui.parts import Text, button_for, choose_files, column, present, row, tip
 from app.ui.state import State
-from engine.inspection import Comparison, Difference, Side
-from engine.text import printable
+from engine.errors import EngineError
+from engine.inspection import Comparison
 
-_INVITATION = "A is the set-up in the toolbar. Choose B above, then compare them on this frame."
+_INVITATION = "A is the set-up in the toolbar. Choose B above, or open a file for it, then compare them on this frame."
+_PROFILES = ["Profiles (*.html *.json)", "All files (*)"]
 
 
 class ComparePanel(Panel):
@@ -28,34 +31,35 @@ class ComparePanel(Panel):
         self.comparison: Comparison | None = None
         self._cancel: Callable[[], None] = lambda: None
         self._chosen = False
+        self._saved: str | None = None
+        """The profile that is B, in place of the choosers' set-up."""
+        self._read: Sequence[str] = ()
         self.other = other = SetupChoosers(state, self)
         other.chosen.connect(self._choose)
-        self.button = QPushButton("Compare")
-        self.button.clicked.connect(self.compare)
+        self.open, menu = QPushButton("Open"), QMenu(self)
+        self.open_network = menu.addAction("Another &network's file…")
+        self.open_profile = menu.addAction("A saved &profile…")
+        self.open.setMenu(menu)
+        self.open.setStyleSheet("padding-right: 18px")
+        self.button, self.export = QPushButton("Compare"), QPushButton("Export…")
+        self.export.setEnabled(False)
         self.live = QCheckBox("Run B beside A on the picture (B)")
-        self.live.clicked.connect(self.toggle_beside)
-        self.verdict = Text(_INVITATION, muted=True, wrap=True)
-        self.cards = _Card("A"), _Card("B")
-        self.table = QTreeWidget()
-        self.table.setRootIsDecorated(False)
-        self.table.setUniformRowHeights(True)
-        self.table.setSortingEnabled(True)
-        describe(self.table, "Differences node by node")
-        self.table.setHeaderLabels(["Node", "A ms", "B ms", "Difference"])
-        self.table.headerItem().setToolTip(3, "The largest difference between the results, over A's largest value")
-        for section, width in enumerate((150, 62, 62, 70)):
-            self.table.setColumnWidth(section, width)
-            if section:
-                self.table.headerItem().setTextAlignment(section, RIGHT)
-        self.table.sortByColumn(0, Qt.SortOrder.AscendingOrder)
-        self.table.setHeaderHidden(True)
-        self.table.itemClicked.connect(self._select)
-        first = row(Text("B"), other.network, 3, other.target, 2)
-        second = row(other.threads, 1, button_for(other.fast_math, with_text=True), self.button, 1)
+        self.verdict, self.note = Text(wrap=True), Text(_INVITATION, muted=True, wrap=True)
+        self.verdict.hide()
+        self.cards, self.table = (Card("A"), Card("B")), Differences()
+        first = row(Text("B"), other.network, 1, self.open)
+        second = row(other.target, 3, other.threads, 2, button_for(other.fast_math, with_text=True))
         cards = row(self.cards[0], 1, self.cards[1], 1)
-        self.setLayout(
-            column(column(first, second, self.live, cards, self.verdict, margin=8), self.table, 1, spacing=0)
+        top = column(
+            first, second, row(self.button, 1, self.export), self.live, self.verdict, cards, self.note, margin=8
         )
+        self.setLayout(column(top, self.table, 1, spacing=0))
+        self.button.clicked.connect(self.compare)
+        self.export.clicked.connect(self._export)
+        self.live.clicked.connect(self.toggle_beside)
+        self.open_network.triggered.connect(lambda: networks.open_network(self, self._choose_file))
+        self.open_profile.triggered.connect(self._ask_for_profile)
+        self.table.itemClicked.connect(self._select)
         state.changed.connect(self._follow)
 
     def refresh(self) -> None:
@@ -77,86 +81,82 @@ class ComparePanel(Panel):
             return
         self._cancel()
         self.refresh()
-        work = partial(jobs.compare, replace(now.network.setup, taps=()), self.other.setup, pixels)
-        self._cancel = self.state.model.run("Comparing", work, partial(self._show, name=now.frame.name))
+        first, saved = replace(now.network.setup, taps=()), self._saved
+        second = replace(self.other.setup, unfused=first.unfused)
+
+        def work(task: Task) -> Comparison | EngineError:
+            try:
+                return jobs.compare(first, second if saved is None else read_profile(saved), pixels, task)
+            except EngineError as error:
+                return error
+
+        done = partial(self._hear, second=second, read=second.inputs if saved is None else [saved])
+        self._cancel = self.state.model.run("Comparing", work, done)
 
     def _follow(self, change: Change) -> None:
         if change & (Change.NETWORK | Change.SOURCE):
             now = self.state.snapshot
             self.live.setChecked(now.beside is not None)
-            self.button.setEnabled(bool(self.state.snapshot.network and now.frame and not now.problem))
+            self.button.setEnabled(bool(now.network and now.frame and not now.problem))
 
     def _choose(self, setup: Setup) -> None:
-        self._chosen = True
+        self._chosen, self._saved = True, None
+        self.button.setText("Compare")
         self.other.show(setup)
         if self.state.snapshot.beside is not None:
             self.state.model.use_beside(setup)
 
-    def _select(self, item: QTreeWidgetItem) -> None:
-        if isinstance(item, _Item):
-            self.state.select(Selection(item.node.name))
+    def _choose_file(self, network: str) -> None:
+        """On A's target and options, so that only the file differs."""
+        self._choose(self.state.model.with_network(self.state.snapshot.wanted.plain, network))
+        self.compare()
 
-    def _show(self, comparison: Comparison, name: str) -> None:
-        self.comparison = comparison
+    def _choose_answered(self, setup: Setup) -> None:
+        self.state.settings.remember_answers(setup)
+        self._choose(setup)
+        self.compare()
+
+    def _ask_for_profile(self) -> None:
+        def chosen(names: list[str]) -> None:
+            self._saved = names[0]
+            self.button.setText("Compare with the saved profile")
+            self.compare()
+
+        present(choose_files(self, "Open profile", QFileDialog.FileMode.ExistingFile, _PROFILES, chosen))
+
+    def _export(self) -> None:
+        if self.comparison is not None:
+            exporting.export_comparison(self.state, self, self.comparison, self._read)
+
+    def _select(self, item: QTreeWidgetItem) -> None:
+        if isinstance(item, Item) and item.node is not None:
+            self.state.select(Selection(item.node))
+
+    def _hear(self, found: Comparison | EngineError, second: Setup, read: Sequence[str]) -> None:
+        if isinstance(found, Comparison):
+            self._read = read
+            self._show(found)
+        elif not networks.ask_about(found, self.state, self, second, self._choose_answered):
+            self.state.model.fail(found)
+
+    def _show(self, comparison: Comparison) -> None:
+        self.comparison, summary = comparison, comparison_summary(comparison)
         for card, side in zip(self.cards, (comparison.first, comparison.second), strict=True):
             card.show_side(side)
-        ratio = comparison.first.profile.total_ms / comparison.second.profile.total_ms
-        speed = f"{'B' if ratio > 1 else 'A'} is {max(ratio, 1 / ratio):.2f} times as fast."
-        worst = max(comparison.nodes, key=_gap, default=None)
-        if worst is None:
-            gap = "Different networks have no nodes to compare."
-        else:
-            gap = f"They differ most at {worst.name}." if _gap(worst) else "Their results are identical."
-        self.verdict.say(f"On {name}, {speed} {gap}")
-        self.table.clear()
-        self.table.setHeaderHidden(worst is None)
-        self.table.addTopLevelItems([_Item(place, node) for place, node in enumerate(comparison.nodes)])
+        self.verdict.say(summary[-1])
+        self.verdict.setToolTip(tip("\n".join(summary)))
+        self.verdict.show()
+        self.note.say(" ".join(summary[4:-1]) or _largest_difference(comparison))
+        self.note.setVisible(bool(self.note.text()))
+        if self._saved is None:
+            self.button.setText("Measure again")
+        self.export.setEnabled(True)
+        self.table.show_comparison(comparison)
 
 
-def _gap(node: Difference) -> float:
-    return math.inf if math.isnan(node.relative) else node.relative
-
-
-class _Item(QTreeWidgetItem):
-    """The names sort in running order."""
-
-    def __init__(self, place: int, node: Difference) -> None:
-        gap = f"{node.relative:.1e}" if node.relative else "0"
-        super().__init__([printable(node.name), f"{node.first_ms:.3f}", f"{node.second_ms:.3f}", gap])
-        self.node = node
-        self.keys = place, node.first_ms, node.second_ms, _gap(node)
-        self.setToolTip(0, tip(f"{node.name}\n{node.type}, largest absolute difference {node.largest:.3g}"))
-        for section in (1, 2, 3):
-            self.setTextAlignment(section, RIGHT)
-
-    def __lt__(self, other: QTreeWidgetItem) -> bool:
-        section = self.treeWidget().sortColumn()
-        return isinstance(other, _Item) and self.keys[section:] < other.keys[section:]
-
-
-class _Card(QFrame):
-    """One side's device, time and top five."""
-
-    def __init__(self, letter: str) -> None:
-        super().__init__()
-        self._letter = letter
-        self.setObjectName("card")
-        self.title, self.network, self.device = Text(), Text(muted=True), Text(muted=True)
-        self.title.setStyleSheet("font-weight: 600")
-        self.top = [(Text(), Text(muted=True)) for _ in range(5)]
-        rows = [row(label, 1, score) for label, score in self.top]
-        for _, score in self.top:
-            score.setAlignment(RIGHT)
-            score.setFixedWidth(score.fontMetrics().horizontalAdvance("100.0%") + 2)
-        self.setLayout(column(self.title, self.network, self.device, *rows, margin=8, spacing=1))
-        self.hide()
-
-    def show_side(self, side: Side) -> None:
-        self.title.say(f"{self._letter} · {milliseconds(side.profile.total_ms)}")
-        self.network.say("Meaningless: Dummy" if side.meaningless else side.network)
-        self.device.say(side.device)
-        self.setToolTip(tip(f"{side.network}\n{side.device}"))
-        for place, (label, score) in enumerate(self.top):
-            label.say(side.top[place].label if place < len(side.top) else "")
-            score.say(percent(side.top[place].score) if place < len(side.top) else "")
-        self.show()
+def _largest_difference(comparison: Comparison) -> str:
+    if not (worst := comparison.by_loss()[0]).compared:
+        return ""
+    if not any(node.largest for node in comparison.nodes if node.compared):
+        return "Their results are identical."
+    return f"{worst.title} adds most to the difference between their results."

@@ -41,6 +41,8 @@ class FramesPanel(Panel):
                 write(painter, area, "No frames yet", colour(Role.PlaceholderText), CENTRE)
                 return
             title = f"The last {len(samples)} frames" if samples[1:] else "The last frame"
+            if (network := self.state.meter.network) is not None:
+                title += f" of {network.setup.title}"
             write(painter, QRectF(area.left(), area.top(), area.width(), 16), title, colour(Role.Text))
             self._paint_plot(painter, plot)
             latency = float(np.median([sample.latency_ms for sample in samples]))

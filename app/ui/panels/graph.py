@@ -20,7 +20,6 @@ from PySide6.QtWidgets import QAbstractScrollArea, QToolTip
 
 from app.model.graph_layout import BOX_WIDTH, Level, lay_out, width_of
 from app.model.messages import NetworkInfo
-from app.model.node_rows import Row
 from app.model.snapshot import Selection
 from app.overlay import colours
 from app.overlay.figures import milliseconds
@@ -138,7 +137,7 @@ class GraphView(QAbstractScrollArea):
         if isinstance(event, QHelpEvent) and (profile := self._state.snapshot.profile):
             step = self._step_at(QPointF(event.pos()))
             node = None if step is None else profile.nodes[step]
-            text = summary(node.name, Row(node.name, node.ms, node.flops, node)) if node else ""
+            text = summary(node, node.ms) if node else ""
             QToolTip.showText(event.globalPos(), tip(text))
             return True
         return super().viewportEvent(event)

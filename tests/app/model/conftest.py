@@ -13,10 +13,12 @@ from app.model.process import WorkerEnded
 from app.model.worker import EngineWorker
 from app.sources.base import Frame, Source
 from engine import InputError, Prediction
-from engine.profile import Step
+from engine.profile import RunProfile, Step
+from engine.profile.timing import Timing
 from engine.tensor import Box
 
 LABELS = ["dark", "light"]
+STEPS = [Step("all", "Convolution", (), "all", (1, 2), "direct", 1, "")]
 
 
 class ManualSource(Source):
@@ -49,6 +51,8 @@ class FakeWorker:
     def call(self, method, *arguments):
         if method is EngineWorker.load:
             return self._load(*arguments)
+        if method is EngineWorker.measure:
+            return Timing.of([RunProfile(STEPS, np.ones(1), 3.0)])
         self.seen.append(arguments[0])
         self.gate.wait()
         if self.killed.is_set():
@@ -70,8 +74,7 @@ class FakeWorker:
         if setup.network == "slow":
             self.killed.wait()
             raise WorkerEnded("cancelled")
-        steps = [Step("all", "Convolution", (), "all", (1, 2), "direct", 1, "")]
-        return NetworkInfo(setup.network, "fake", LABELS, {}, steps, None, "input", False, "none")
+        return NetworkInfo(setup.network, "fake", LABELS, {}, STEPS, None, "input", False, "none")
 
 
 @pytest.fixture

@@ -52,6 +52,36 @@ def test_frames_that_arrive_while_the_engine_is_busy_are_skipped(model, source, 
     assert [pixels.max() for pixels in workers[0].seen] == [1, 4]
 
 
+def test_a_frame_is_drawn_with_a_quick_answer_and_never_waits_for_a_stuck_one(model, source, workers, wait, answer_to):
+    model._show(camera := source())
+    answer_to(camera.send(0))
+    model.update()
+    workers[0].gate.clear()
+    camera.send(1)
+    assert Change.FRAME not in model.update()[1].change
+    camera.send(2)
+    assert Change.FRAME in model.update()[1].change
+    workers[0].gate.set()
+    wait(lambda: model.snapshot().idle)
+    model.update()
+    answer_to(camera.send(3))
+    assert Change.FRAME | Change.RESULT in model.update()[1].change
+
+
+def test_measuring_again_freezes_the_source_and_holds_until_it_moves(model, source, wait, answer_to):
+    model._show(camera := source())
+    answer_to(camera.send(0))
+    model.measure_again()
+    wait(lambda: model.snapshot().idle)
+    model.ask(heat=1)
+    wait(lambda: model.snapshot().idle)
+    snapshot = model.update()[0]
+    assert snapshot.source.paused and snapshot.profile.total_ms == 3
+    model.pause(False)
+    answer_to(camera.send(0))
+    assert model._inference.history.timing_of(snapshot.network).total_ms == 2
+
+
 def test_live_answers_are_smoothed_and_a_frozen_one_is_exact(model, source, answer_to, wait):
     model._show(camera := source())
     answer_to(camera.send(0))

@@ -42,4 +42,4 @@ def test_an_export_says_not_sure_as_the_window_does(tmp_path, monkeypatch):
     texts = []
     monkeypatch.setattr(PillowCanvas, "text", lambda canvas, rect, text, *rest, **named: texts.append(text) or 0)
     write_picture(tmp_path / "p.png", np.zeros((9, 9, 3), np.uint8), TOP, title="net")
-    assert texts[:3] == ["Not sure", "40.0%", "<b>class 0</b>"]
+    assert texts[:3] == ["Not sure", "40.0%", "<b>class 0</b>, or so"]

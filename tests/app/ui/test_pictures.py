@@ -22,7 +22,7 @@ def test_it_opens_on_the_samples_already_classified_with_the_camera_off(start):
     assert user.window.toolbar.camera.text() == "Start camera" and user.window.toolbar.camera.isVisible()
     cat = user.window.filmstrip.paths[1]
     assert "cat" in user.wait(lambda: (thumbnail := user.now.thumbnail(cat)) and thumbnail.label)
-    assert user.window.nodes.model.rows
+    assert user.window.nodes.table.cells.rows
     assert user.window.status.device.text() == f"softmax applied · {user.now.network.info.device}"
 
 
@@ -31,6 +31,7 @@ def test_a_folder_has_a_filmstrip_with_labels_and_one_bad_file_stops_nothing(sta
         write_picture(tmp_path / "class" / name, colour)
     (tmp_path / "class" / "3.jpg").write_text("<html>Not found</html>")
     user = start(tmp_path / "class")
+    user.press(Key.Key_Return)
     strip = user.window.filmstrip
     user.wait(lambda: all(user.now.thumbnail(path) for path in strip.paths))
     user.wait(lambda: [user.now.thumbnail(path).label for path in strip.paths] == ["red", "green", "", "blue"])
@@ -44,17 +45,14 @@ def test_a_folder_has_a_filmstrip_with_labels_and_one_bad_file_stops_nothing(sta
     assert "10.png · 4 of 4" in user.window.status.source.text()
 
 
-def test_a_large_folder_is_read_only_where_it_is_in_sight(start, red, tmp_path):
-    (tmp_path / "many").mkdir()
-    for number in range(5000):
-        os.link(red, tmp_path / "many" / f"{number}.png") if number % 1000 else write_picture(
-            red := tmp_path / "many" / f"{number}.png", "blue"
-        )
-    user = start(tmp_path / "many")
+def test_the_filmstrip_reads_only_what_is_in_sight(start, red, tmp_path):
+    for number in range(300):
+        os.link(red, tmp_path / f"{number}.png")
+    user = start(*(tmp_path / f"{number}.png" for number in range(300)))
     strip = user.window.filmstrip
-    user.model.show_picture(4999)
+    user.model.show_picture(299)
     user.wait(lambda: user.now.thumbnail(strip.paths[-1]))
-    assert sum(user.now.thumbnail(path) is not None for path in strip.paths) < 40
+    assert sum(user.now.thumbnail(path) is not None for path in strip.paths) < 40 and not user.now.photos.done
 
 
 def test_pictures_come_by_dialog_drop_paste_and_the_recent_list(start, red, tmp_path):
@@ -113,7 +111,7 @@ def test_a_dragged_region_is_classified_alone(start, tmp_path, mirrored):
     result = user.settle()
     assert user.label == "blue" and user.verdict == "In the region"
     np.testing.assert_allclose(result.request.region, (205, 100, 235, 140), atol=1)
-    np.testing.assert_allclose(result.answer.crop, (205, 105, 235, 135), atol=2)
+    np.testing.assert_allclose(result.answer.crop, (205, 100, 235, 140), atol=1)
     assert user.colour_at(user.spot(120, 110))[0] < 140 and user.colour_at(user.spot(220, 120))[2] == 255
     user.press(Key.Key_Escape)
     user.sees("red")
@@ -205,6 +203,7 @@ def test_a_transformer_has_a_heat_map_and_its_tokens_lie_in_a_grid(start, red, t
     user = start(red, network=str(write_checkpoint(tmp_path / "vit", "deit_tiny_patch16_224", pretrained_cfg=sized)))
     user.press(Key.Key_1)
     assert user.settle().answer.heat.shape == (2, 3)
+    user.window.nodes.fold.click()
     user.click_row("blocks.0.attn")
     user.commands.inspect.trigger()
     panel = user.window.tensors

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QInputDialog
 
 from app.ui.networks import ActivationDialog, PreprocessingDialog, SizeDialog
 from engine.backends.opencl.queue import OpenClDriver
-from engine.networks.catalogue import BUILT_IN
+from engine.networks.catalogue import BUILT_IN, DOWNLOADS
 from engine.options import Options
 from tests.app.colour_net import COLOURS, write_network
 from tests.checkpoints import write_checkpoint
@@ -106,10 +106,10 @@ def test_all_networks_can_be_fetched_for_offline_use(start, red, hub, monkeypatc
     with Hub(write_checkpoint(tmp_path / "served"), xet=False) as whole:
         monkeypatch.setenv("HF_ENDPOINT", whole.url)
         user = start(red)
-        user.wait(lambda: user.now.missing == set(BUILT_IN))
+        user.wait(lambda: user.now.missing == set(DOWNLOADS))
         user.commands.download.trigger()
         user.wait(lambda: "now work offline" in user.window.status.currentMessage())
-    user.wait(lambda: not user.now.missing)
+    user.wait(lambda: user.now.missing == set(DOWNLOADS) - set(BUILT_IN))
     assert not any("MB" in user.choosers.network.itemText(place) for place in range(len(BUILT_IN)))
     assert len(list((tmp_path / "hub").glob("*/snapshots/*/model.safetensors"))) == len(BUILT_IN)
 
@@ -129,7 +129,7 @@ def test_an_engine_that_dies_is_a_message_and_comes_back(start, stream):
     user = start(stream.url)
     user.model._loader.running.worker.kill()
     user.is_told("ended unexpectedly")
-    assert user.now.result is None and user.window.nodes.model.rows == []
+    assert user.now.result is None and user.window.nodes.table.cells.rows == []
     user.click(user.window.error.retry)
     user.sees("green")
 

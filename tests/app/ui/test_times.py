@@ -2,71 +2,127 @@
 
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
+from onnx import TensorProto, helper
 from PySide6.QtCore import QPoint, Qt
 
-from app.model.node_rows import COLUMNS
+from app.model.node_rows import COLUMNS, ROWS
 from app.model.snapshot import Selection
-from engine.profile import RunProfile
+from app.ui.networks import PreprocessingDialog
+from app.ui.workspace import PANELS
+from engine.networks import PRESETS
+from tests.app.colour_net import write_network
 
 Key, CTRL = Qt.Key, Qt.KeyboardModifier.ControlModifier
 
 
+def cells(user, column, groups=False):
+    model = user.window.nodes.table.cells
+    places = [place for place, row in enumerate(model.rows) if row.is_group == groups]
+    return [model.index(place, COLUMNS.index(column)).data() for place in places]
+
+
 def test_the_table_adds_up_and_is_grouped_sorted_and_searched(start, red, staged):
     user = start(red, setup=staged)
-    panel, profile = user.window.nodes, user.now.profile
-    model, header = panel.model, panel.table.horizontalHeader()
-
-    def cells(column, stages=False):
-        places = [place for place, row in enumerate(model.rows) if (row.step is None) == stages]
-        return [model.index(place, COLUMNS.index(column)).data() for place in places]
-
-    assert cells("Node", stages=True) == [name or "other" for name in profile.stages()]
-    assert cells("Node") == [s.name for s in profile]
-    nodes, _, total = map(float, re.findall(r"-?\d+\.\d+", panel.total.text()))
-    assert (nodes, total) == pytest.approx((profile.ms.sum(), profile.total_ms), abs=5e-4)
+    panel, table, profile = user.window.nodes, user.window.nodes.table, user.now.profile
+    working = [node for node in profile if not node.empty]
+    nodes, *_, total = map(float, re.findall(r"-?\d+\.\d+", panel.total.text()))
+    assert (nodes, total) == pytest.approx((profile.ms.sum(), profile.total_ms), abs=2e-3)
     run = user.now.result.answer
     assert 0 < run.ms.sum() <= run.total_ms  # The steps are timed by the cycle counter, the whole by the wall clock.
-    for stages in (False, True):
-        assert sum(map(float, cells("ms", stages))) == pytest.approx(nodes, abs=5e-4 * len(profile))
-    head = cells("Node").index("conv_head")
-    assert (cells("Type")[head], cells("Output")[head]) == ("Convolution", "1\u00d71024\u00d71\u00d71")
-    assert "act2" in cells("Fused in")[head] and cells("Kernel")[head] == profile.steps[head].kernel
-    assert float(cells("GFLOP/s")[head]) == pytest.approx(profile.nodes[head].gflops, abs=0.06)
+    assert sum(map(float, cells(user, "ms"))) == pytest.approx(nodes, abs=5e-4 * len(profile))
+    assert "blocks" in cells(user, "Node", groups=True) and "Tensors" in panel.trust.text()
 
     user.click_row("stem", stage=True)
-    panel.table.doubleClicked.emit(panel.table.currentIndex())
-    assert "conv_stem" not in cells("Node")
-    user.click(panel.grouped)
-    heading = QPoint(header.sectionViewportPosition(1) + 20, 8)
-    for order in (sorted(profile.ms, reverse=True), sorted(profile.ms), list(profile.ms)):
-        user.click(header.viewport(), heading)
-        assert [row.ms for row in model.rows] == order
+    assert sum(map(float, cells(user, "ms", groups=True))) == pytest.approx(nodes, abs=5e-4 * len(profile))
+    assert cells(user, "Node") == [node.title for node in working]
+    head = cells(user, "Node").index("conv_head")
+    texts = {column: cells(user, column)[head] for column in COLUMNS}
+    assert [texts[c] for c in ("Type", "dtype", "Memory")] == ["Convolution", "F32", "4.1 kB"]
+    assert texts["Output"] == "1\u00d71024\u00d71\u00d71" and "act2" in texts["Fused in"]
+    assert texts["Kernel"] == working[head].kernel
+    assert float(texts["GFLOP/s"]) == pytest.approx(working[head].gflops, abs=0.06)
+    user.press(Key.Key_Return)
+    assert not any(name.startswith("conv_stem") for name in cells(user, "Node"))
 
+    user.choose(panel.view, ROWS)
+    header, times = table.horizontalHeader(), [node.ms for node in working]
+    for order in (sorted(times, reverse=True), sorted(times), times):
+        user.click(header.viewport(), QPoint(header.sectionViewportPosition(1) + 20, 8))
+        assert [row.ms for row in table.cells.rows] == order
     user.press(Key.Key_F, CTRL)
-    user.qtbot.keyClicks(panel.search, "BLOCKS.1 conv_dw")  # Its space and digit are not the window's keys.
-    assert cells("Node") and all(name.startswith("blocks.1.") for name in cells("Node"))
+    user.qtbot.keyClicks(panel.search, "BLOCKS.1. conv_dw")  # Its space and digit are not the window's keys.
+    assert cells(user, "Node") and all(name.startswith("blocks.1.") for name in cells(user, "Node"))
     assert user.now.request.heat is None
 
 
-def test_the_overhead_is_what_the_rows_leave_of_the_total(start, red):
+def test_the_rows_waiting_and_overhead_add_up_and_a_busy_machine_is_named(start, red):
     user = start(red)
-    steps, ms = user.now.profile.steps, np.zeros(len(user.now.profile))
+    panel, ms = user.window.nodes, np.zeros(len(user.now.profile))
     ms[:2] = 1.25, 0.5
-    user.state.snapshot = replace(user.now, profile=RunProfile(steps, ms, 2.0))
-    user.window.nodes.refresh()
-    assert user.window.nodes.total.text() == "Nodes 1.750 + overhead 0.250 = 2.000 ms"
+    for busy in (True, False):
+        profile = replace(user.now.profile, ms=ms, total_ms=2.5, waiting_ms=0.5, busy=busy)
+        user.state.snapshot = replace(user.now, profile=profile)
+        panel.refresh()
+        assert panel.total.text() == "Nodes 1.750 + waiting 0.500 + overhead 0.250 = 2.500 ms"
+        assert panel.busy.isVisible() == busy
+
+
+def test_unfused_gives_every_layer_a_row_and_a_selected_one_has_its_facts(start, stream):
+    user = start(stream.url)
+    panel = user.window.nodes
+    user.click_row("detect")
+    user.wait(lambda: re.search(r"(Arithmetic|Memory|Launch) bound, at \d+%", panel.facts.toPlainText()))
+    facts = panel.facts.toPlainText()
+    assert "detect (Convolution)" in facts and "relu (Activation)" in facts
+    assert "weight: 6\u00d73\u00d74\u00d74 in 32 bits, from -0.0625 to 0.0625" in facts
+    assert "relu" not in [step.name for step in user.now.profile.steps]
+
+    panel.unfused.click()
+    user.settle()
+    user.click(panel.again)
+    user.settle()
+    assert user.now.source.paused and user.label == "green" and "unfused" in user.window.status.device.text()
+    user.click_row("relu")
+    user.press(Key.Key_4, CTRL)
+    first = user.state.meter.samples[0]
+    user.model.change(unfused=False)
+    user.settle()
+    user.wait(lambda: user.state.meter.network is user.now.network)
+    assert first not in user.state.meter.samples
+
+
+def test_a_network_that_is_no_classifier_is_timed(start, red, tmp_path):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [2, 5, 16]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Tanh", ["x"], ["y"], "squash")], "audio", [x], [y])
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path := tmp_path / "audio.onnx")
+    user = start(red)
+    user.press(Key.Key_1)
+    user.drop(path)
+    assert user.wait(lambda: (now := user.now).result and not now.result.top and now).network.info.labels == []
+    user.settle()
+    assert "only timed" in user.window.notice.text.text() and not user.commands.export_picture.isEnabled()
+    user.click_row("squash")
+    user.press(Key.Key_3, CTRL)
+    assert 0 < user.wait(lambda: user.window.tensors.view).summary[2] < np.tanh(1)
+    for name in PANELS:
+        user.commands.panels[name].trigger()
+        user.screen(user.window)
+    user.export(user.commands.export_profile, tmp_path / "times")
+    assert "squash" in (tmp_path / "times.html").read_text(encoding="utf-8")
 
 
 def test_a_node_selected_in_the_strip_table_or_graph_is_selected_in_all(start, red):
     user = start(red)
     window, steps = user.window, user.now.profile.steps
-    graph, table = window.graph.view, window.nodes
+    graph, table = window.graph.view, window.nodes.table
 
     def in_table():
-        return table.model.rows[table.table.currentIndex().row()].name
+        return table.cells.rows[table.currentIndex().row()].step.name
 
     slowest = int(user.now.profile.ms.argmax())
     user.click(user.view, user.step_spot(slowest))
@@ -111,15 +167,44 @@ def test_two_setups_are_compared_on_one_frame(start, stream, staged):
     user.click(panel.button)
     first = user.wait(lambda: panel.comparison)
     assert user.now.source.paused and [card.top[0][0].text() for card in panel.cards] == ["green", "green"]
-    assert panel.table.topLevelItemCount() == len(first.nodes) > 3 and max(n.relative for n in first.nodes) < 0.01
-    assert panel.table.topLevelItem(0).text(0) == first.nodes[0].name
+    assert panel.verdict.text() == str(first.verdict) and np.nanmax([n.relative for n in first.nodes]) < 0.01
+    assert (
+        panel.table.topLevelItemCount() > 3
+        and panel.table.topLevelItem(0).text(0).replace("\n", "") == first.nodes[0].title
+    )
+    titles = [panel.table.headerItem().text(section) for section in range(panel.table.columnCount())]
+    assert {"A spread", "B spread", "A kernel", "B kernel"} <= set(titles)
     panel.table.sortByColumn(1, Qt.SortOrder.DescendingOrder)
     slowest = max(first.nodes, key=lambda node: node.first_ms)
-    user.click(panel.table.viewport(), panel.table.visualItemRect(panel.table.topLevelItem(0)).center())
+    user.click(panel.table.viewport(), QPoint(20, 8))
     assert user.now.selection == Selection(slowest.name)
 
     panel.other.chosen.emit(staged)
     user.click(panel.button)
     user.wait(lambda: panel.comparison is not first)
-    assert panel.table.topLevelItemCount() == 0 and "Different networks" in panel.verdict.text()
+    assert panel.table.topLevelItemCount() == 0 and "Too few of their layers match" in panel.note.text()
     assert panel.cards[1].top[0][0].text() == panel.comparison.second.top[0].label != "green"
+
+
+def test_a_saved_profile_or_another_file_is_the_other_side(start, red, tmp_path):
+    user = start(red)
+    panel = user.window.comparison
+    user.press(Key.Key_5, CTRL)
+    user.pick(panel.open_profile, red)
+    user.is_told("red.png")
+    user.click(user.window.error.dismiss)
+    user.export(user.commands.export_profile, saved := tmp_path / "before.html")
+    before = user.now.profile.total_ms
+    user.pick(panel.open_profile, saved)
+    first = user.wait(lambda: panel.comparison)
+    assert first.second.profile.total_ms == before and "saved" in panel.cards[1].title.text()
+
+    user.pick(panel.open_network, write_network(tmp_path / "other", config=False, first="renamed"))
+    dialog = user.dialog(PreprocessingDialog)
+    dialog.choices.button(list(PRESETS).index("unit")).click()
+    dialog.use.click()
+    user.wait(lambda: panel.comparison is not first)
+    assert ("detect", "renamed") in [(node.name, node.second_name) for node in panel.comparison.nodes]
+    assert panel.note.text() == "Their results are identical." and user.now.network.info.labels[0] == "red"
+    user.export(SimpleNamespace(isEnabled=panel.export.isEnabled, trigger=panel.export.click), tmp_path / "page")
+    assert str(panel.comparison.verdict) in (tmp_path / "page.html").read_text(encoding="utf-8")

@@ -17,6 +17,7 @@ from PySide6.QtWidgets import (
     QToolButton,
 )
 
+from app.model.node_rows import ROWS
 from app.model.process import WorkerProcess
 from app.ui.workspace import PANELS
 from tests.app.colour_net import COLOURS, write_network, write_picture
@@ -90,7 +91,8 @@ def test_markup_in_labels_nodes_and_file_names_stays_text(start, tmp_path):
         document.setHtml(tooltip)
         return document.toPlainText()
 
-    model = user.window.nodes.model
+    user.choose(user.window.nodes.view, ROWS)
+    model = user.window.nodes.table.cells
     index = model.index([row.name for row in model.rows].index(markup), 0)
     assert index.data() == markup and markup in rendered(index.data(Qt.ItemDataRole.ToolTipRole))
     assert user.label == markup + "red" and "[*] R&D" in user.window.windowHandle().title()

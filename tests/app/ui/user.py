@@ -11,6 +11,7 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent, QImage
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
 
+from app.model.node_rows import BY_STAGE
 from app.model.snapshot import Selection
 from app.ui.overlay import heading_of, notice_of
 
@@ -104,7 +105,7 @@ class User:
         return self.view.placement(self.now.frame).map(QPointF(x, y)).toPoint()
 
     def step_spot(self, step):
-        overlay, y = self.view.overlay, self.view.overlay.strip_box.bottom - self.view.overlay.unit
+        overlay, y = self.view.overlay, self.view.overlay.bar.centre[1]
         xs = [x for x in range(self.view.width()) if overlay.step_at(x, y, self.now.profile) == step]
         return QPointF(xs[len(xs) // 2], y)
 
@@ -120,10 +121,13 @@ class User:
         self.idle(0.005)
 
     def click_row(self, name, stage=False):
-        panel = self.window.nodes
-        place = [(row.name, row.step is None) for row in panel.model.rows].index((name, stage))
-        panel.table.scrollTo(index := panel.model.index(place, 1))
-        self.click(panel.table.viewport(), panel.table.visualRect(index).center())
+        """A node's row in the present view, or a stage's in the view by stage."""
+        panel, table = self.window.nodes, self.window.nodes.table
+        if stage:
+            self.choose(panel.view, BY_STAGE)
+        names = [row.name if stage else row.step and row.step.name for row in table.cells.rows]
+        table.scrollTo(index := table.cells.index(names.index(name), 1))
+        self.click(table.viewport(), table.visualRect(index).center())
         assert self.now.selection == Selection(name, stage)
 
     def dialog(self, kind):

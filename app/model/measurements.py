@@ -1,0 +1,101 @@
+"""What needs plans of its own to be measured: a Dummy's saving, and the device's peaks."""
+
+from dataclasses import replace
+from functools import partial
+
+from app.model.inference import Inference, Turns
+from app.model.loader import Loader
+from app.model.monitor import Monitor
+from app.model.playback import Playback
+from app.model.setup import Setup
+from app.model.snapshot import Change, Saving
+from app.model.tasks import Task, TaskRunner
+from app.model.worker import EngineWorker
+from engine.errors import EngineError
+from engine.inspection.roofline import Peaks
+
+
+class Measurements:
+    """Both belong to the set-up in use, and are dropped with it."""
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        tasks: TaskRunner,
+        loader: Loader,
+        playback: Playback,
+        inference: Inference,
+        turns: Turns,
+    ) -> None:
+        self._monitor, self._tasks, self._loader = monitor, tasks, loader
+        self._playback, self._inference, self._turns = playback, inference, turns
+        self._setup: Setup | None = None
+        self._saving_task: Task | None = None
+        self._peaks_task: Task | None = None
+        self.saving: Saving | None = None
+        self.peaks: Peaks | None = None
+
+    def follow_network(self, *, again: bool = False) -> None:
+        with self._monitor.lock:
+            network = self._loader.network
+            setup = replace(network.setup.compiled, taps=()) if network else None
+            if setup == self._setup and not again:
+                return
+            if again or not (setup and self._setup and setup.plain == self._setup.plain):
+                _cancel(self._peaks_task)
+                self._peaks_task = self.peaks = None
+            _cancel(self._saving_task)
+            self._setup, self._saving_task, self.saving = setup, None, None
+            if setup is not None and setup.dummies:
+                work = partial(self._measure_saving, setup)
+                self._saving_task = self._tasks.start("Timing with and without the Dummy", work, self._saving_ended)
+            self._monitor.changed(Change.MEASURED)
+
+    def want_peaks(self) -> None:
+        """They take a second or two of every core, so they are measured once, when they are first needed."""
+        with self._monitor.lock:
+            if self._peaks_task is None and (network := self._loader.network) is not None:
+                self._peaks_task = self._tasks.start("", partial(self._measure_peaks, network.setup.compiled))
+
+    @property
+    def running(self) -> bool:
+        return self._peaks_task in self._tasks.running
+
+    def _wait_for_the_still(self, task: Task) -> None:
+        """Starting a process would disturb its times."""
+
+        def free() -> bool:
+            source = self._playback.source
+            return task.cancelled or self._inference.idle or (source is not None and source.moving)
+
+        with self._monitor.lock:
+            self._monitor.lock.wait_for(free)
+
+    def _measure_saving(self, setup: Setup, task: Task) -> None:
+        self._wait_for_the_still(task)
+        task.worker().call(EngineWorker.open_to_time, [setup.plain, setup])
+        frame = self._playback.frame
+        with self._turns.take():
+            whole, without = task.worker().call(EngineWorker.time_in_turns, frame.pixels if frame else None)
+        with self._monitor.lock:
+            if not task.cancelled:
+                self.saving = Saving(whole, without)
+
+    def _saving_ended(self, task: Task, error: EngineError | None) -> None:
+        self._monitor.changed(Change.MEASURED)
+        if error is not None:
+            self._monitor.fail(error)
+
+    def _measure_peaks(self, setup: Setup, task: Task) -> None:
+        self._wait_for_the_still(task)
+        network = self._loader.network
+        peaks = task.worker().call(EngineWorker.peaks, setup, network.info.steps if network else ())
+        with self._monitor.lock:
+            if not task.cancelled:
+                self.peaks = peaks
+                self._monitor.changed(Change.MEASURED)
+
+
+def _cancel(task: Task | None) -> None:
+    if task is not None:
+        task.cancel()

@@ -1,0 +1,153 @@
+"""A folder's photos with their answers and true classes: which are shown, in what order, and how many are right."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.tensor import Array
+
+NONE, UNREADABLE = -1, -2
+"""In place of a class: no answer yet or no true class; a file that is no picture."""
+ANSWER = np.dtype([("best", np.int32), ("score", np.float32), ("unsure", bool)])
+
+
+def no_answers(count: int) -> Array:
+    return np.array([(NONE, 0, False)], ANSWER).repeat(count)
+
+
+class Photo(NamedTuple):
+    name: str
+    label: str = ""
+    score: float = 0.0
+    unsure: bool = False
+    truth: str = ""
+    right: bool | None = None
+    """None without both an answer and a true class."""
+    error: str = ""
+
+
+class Confusion(NamedTuple):
+    truth: int
+    best: int
+    photos: int
+
+
+@dataclass(frozen=True)
+class Query:
+    search: str = ""
+    """Words, each in the file's name, the answer or the true class."""
+    mark: str = "All photos"
+    of_class: int | None = None
+    """As the answer or as the true class."""
+    scores: tuple[float, float] = (0, np.inf)
+    confusion: tuple[int, int] | None = None
+    order: str = "By name"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Photos:
+    """The arrays have an item for each of `paths`. A place is an index into them."""
+
+    paths: Sequence[Path] = ()
+    names: Sequence[str] = ()
+    """Within the folder."""
+    labels: Sequence[str] = ()
+    answers: Array = field(default_factory=lambda: no_answers(0))
+    truth: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    unknown: Sequence[str] = ()
+    """The names that were given as true classes, and that mean no single class of the network."""
+    errors: Mapping[int, str] = field(default_factory=dict)
+    thumbnails: Sequence[bytes] = ()
+    """As JPEG files; empty where there is none."""
+    query: Query = Query()
+    in_grid: bool = False
+    classifying: bool = False
+    explaining: bool = False
+    """Whether each photo comes with its true class's heat map."""
+
+    def __getitem__(self, place: int) -> Photo:
+        (best, score, unsure), truth = self.answers[place].tolist(), int(self.truth[place])
+        label, true_label = (self.labels[index] if index >= 0 else "" for index in (best, truth))
+        right = best == truth if min(best, truth) >= 0 else None
+        return Photo(self.names[place], label, score, unsure, true_label, right, self.errors.get(place, ""))
+
+    @property
+    def best(self) -> Array:
+        return self.answers["best"]
+
+    @cached_property
+    def done(self) -> int:
+        return int(np.count_nonzero(self.best != NONE))
+
+    @cached_property
+    def judged(self) -> Array:
+        return (self.best >= 0) & (self.truth >= 0)
+
+    @cached_property
+    def wrong(self) -> Array:
+        return np.asarray(self.judged & (self.best != self.truth))
+
+    @cached_property
+    def classes(self) -> list[int]:
+        """Those that are any photo's answer or true class, from A to Z."""
+        present = np.unique(np.concatenate([self.best, self.truth]))
+        return sorted(present[present >= 0].tolist(), key=lambda index: self.labels[index].casefold())
+
+    def confusions(self, most: int) -> list[Confusion]:
+        """The commonest first."""
+        pairs = Counter(zip(self.truth[self.wrong].tolist(), self.best[self.wrong].tolist(), strict=True))
+        return [Confusion(*pair, count) for pair, count in pairs.most_common(most)]
+
+    @cached_property
+    def shown(self) -> Array:
+        """The places that the query finds, in its order."""
+        query, score = self.query, self.answers["score"]
+        found = MARKS[query.mark](self).copy()
+        if query.scores != Query.scores:
+            found &= (self.best >= 0) & (query.scores[0] <= score) & (score < query.scores[1])
+        if query.of_class is not None:
+            found &= (self.best == query.of_class) | (self.truth == query.of_class)
+        if query.confusion is not None:
+            found &= (self.truth == query.confusion[0]) & (self.best == query.confusion[1])
+        for word in query.search.casefold().split():
+            classes = [index for index in self.classes if word in self.labels[index].casefold()]
+            named = np.array([word in name.casefold() for name in self.names], bool)
+            found &= named | np.isin(self.best, classes) | np.isin(self.truth, classes)
+        places = np.flatnonzero(found)
+        return places[np.argsort(ORDERS[query.order](self)[places], kind="stable")]
+
+    def neighbour(self, place: int, by: int) -> int:
+        """Among those shown. From one that is not shown, the first."""
+        if not len(self.shown):
+            return place
+        rows = np.flatnonzero(self.shown == place)
+        return int(self.shown[np.clip(rows[0] + by, 0, len(self.shown) - 1) if len(rows) else 0])
+
+    def alphabetical(self, classes: Array) -> Array:
+        """Each class's rank by name. Photos with none come last."""
+        ranks = np.full(len(self.labels) - UNREADABLE, len(self.labels))
+        ranks[self.classes] = range(len(self.classes))
+        return np.asarray(ranks[classes])
+
+
+MARKS: dict[str, Callable[[Photos], Array]] = {
+    "All photos": lambda photos: np.ones(len(photos.paths), bool),
+    "Wrong": lambda photos: photos.wrong,
+    "Right": lambda photos: photos.judged & ~photos.wrong,
+    "Not sure": lambda photos: photos.answers["unsure"],
+    "No true class": lambda photos: photos.truth < 0,
+    "Unreadable": lambda photos: photos.best == UNREADABLE,
+}
+ORDERS: dict[str, Callable[[Photos], Array]] = {
+    "By name": lambda photos: np.arange(len(photos.paths)),
+    "By answer": lambda photos: photos.alphabetical(photos.best),
+    "By true class": lambda photos: photos.alphabetical(photos.truth),
+    "Lowest score": lambda photos: np.where(photos.best >= 0, photos.answers["score"], np.inf),
+    "Highest score": lambda photos: np.where(photos.best >= 0, -photos.answers["score"], np.inf),
+    "Wrong first": lambda photos: np.where(photos.wrong, -1 - photos.answers["score"], ~photos.answers["unsure"]),
+}

@@ -1,0 +1,167 @@
+"""The thumbnails that the query finds."""
+
+from functools import lru_cache
+
+import numpy as np
+from PySide6.QtCore import QEvent, QItemSelection, QItemSelectionModel, QModelIndex, QRectF, QSize, Qt
+from PySide6.QtGui import QHelpEvent, QImage, QKeyEvent, QPainter, QPaintEvent, QResizeEvent, QShowEvent
+from PySide6.QtWidgets import QListView, QToolTip
+
+from app.model.photos import Photos
+from app.model.snapshot import Change
+from app.overlay import colours
+from app.overlay.content import short_label
+from app.overlay.figures import percent
+from app.ui.gallery.marks import in_words, paint_badge, paint_marks
+from app.ui.parts import CENTRE, fitted, image_of, rounded, sized, tip, write
+from app.ui.state import State
+from app.ui.theme import Role, colour
+from app.ui.tiles import Tiles
+
+_TILE, _LINE = QSize(168, 152), 16
+_MOST_DECODED = 200
+Flag = QItemSelectionModel.SelectionFlag
+
+
+class Grid(Tiles):
+    """A row of the list is a position in `photos.shown`."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__("Photos", _TILE)
+        self._state, self.photos = state, Photos()
+        self._following = False
+        self._current = -1
+        self._decoded = lru_cache(_MOST_DECODED)(_decode)
+        self.setWrapping(True)
+        self.setResizeMode(QListView.ResizeMode.Adjust)
+        self.setSelectionMode(QListView.SelectionMode.ExtendedSelection)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        self.selectionModel().currentChanged.connect(self._go)
+        self.verticalScrollBar().valueChanged.connect(self._want)
+        self.doubleClicked.connect(self._open)
+        state.changed.connect(self._follow)
+
+    def selected_places(self) -> list[int]:
+        ranges = self.selectionModel().selection().toList()
+        return [place for rows in ranges for place in self.photos.shown[rows.top() : rows.bottom() + 1].tolist()]
+
+    def paint_tile(self, painter: QPainter, box: QRectF, place: int) -> None:
+        place = int(self.photos.shown[place])
+        photo, frame = self.photos[place], box.adjusted(0, 0, 0, -2 * _LINE - 2)
+        painter.setRenderHints(QPainter.RenderHint.SmoothPixmapTransform | QPainter.RenderHint.Antialiasing)
+        painter.setFont(sized(self.font(), 11))
+        rounded(painter, frame, colour(Role.AlternateBase), 4)
+        if (image := self._image(place)) is not None:
+            painter.drawImage(fitted(image.width(), image.height(), frame), image)
+        elif photo.error:
+            write(painter, frame, "Unreadable", colours.WARNING, CENTRE)
+        paint_marks(painter, frame, photo)
+        if photo.label:
+            paint_badge(painter, frame.left() + 2, frame.bottom() - 18, percent(photo.score, 0), "#c00d0f15", "white")
+        line = QRectF(box.left(), frame.bottom() + 2, box.width(), _LINE)
+        write(painter, line, short_label(photo.label), colour(Role.Text), CENTRE)
+        below = f"is {short_label(photo.truth)}" if photo.right is False else self.photos.paths[place].name
+        tone = colour(Role.PlaceholderText)
+        write(painter, line.translated(0, _LINE), below, tone, CENTRE, Qt.TextElideMode.ElideMiddle)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        now = self._state.snapshot
+        if not len(self.photos.shown):
+            with QPainter(self.viewport()) as painter:
+                text = "No photo matches." if self.photos.paths else "Looking for photos…"
+                write(painter, self.viewport().rect(), text, colour(Role.PlaceholderText), CENTRE)
+        if now.frame is not None and now.result is not None and self.isVisible():
+            self._state.meter.painted(now.frame, now.result, 0.0)
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent):
+            row = self.indexAt(event.pos()).row()
+            QToolTip.showText(event.globalPos(), tip(in_words(self.photos[self.photos.shown[row]]) if row >= 0 else ""))
+            return True
+        return super().viewportEvent(event)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            self._open(self.currentIndex())
+        else:
+            super().keyPressEvent(event)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._follow(Change.PHOTOS)
+        self.scrollTo(self.currentIndex())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """The columns share the whole width."""
+        room = self.viewport().width() - 4
+        self.tile_size = QSize(room // max(room // _TILE.width(), 1), _TILE.height())
+        self.setGridSize(self.tile_size)
+        super().resizeEvent(event)
+        self._want()
+
+    def _image(self, place: int) -> QImage | None:
+        if jpeg := self.photos.thumbnails[place]:
+            return self._decoded(jpeg)
+        thumbnail = self._state.snapshot.thumbnails.get(self.photos.paths[place])
+        return None if thumbnail is None or thumbnail.pixels is None else image_of(thumbnail.pixels)
+
+    def _follow(self, change: Change) -> None:
+        if not (self.isVisible() and change & (Change.PHOTOS | Change.SOURCE | Change.THUMBNAILS | Change.RESULT)):
+            return
+        now, old, selected = self._state.snapshot, self.photos, self.selected_places()
+        self.photos = photos = now.photos
+        current = now.source.index if now.source else -1
+        anew = photos.paths is not old.paths or photos.query != old.query
+        self._following = True
+        if rearranged := anew or not np.array_equal(photos.shown, old.shown):
+            scrolled = 0 if anew else self.verticalScrollBar().value()
+            self.names.setStringList([photos.names[place] for place in photos.shown.tolist()])
+            self.doItemsLayout()
+            self.verticalScrollBar().setValue(scrolled)
+        if rearranged or current != self._current:
+            moved = current != self._current or photos.paths is not old.paths
+            self._select([current] if moved else selected, current, scroll=moved)
+        self._following, self._current = False, current
+        self._want()
+        self.viewport().update()
+
+    def _select(self, places: list[int], current: int, *, scroll: bool) -> None:
+        shown, selection = self.photos.shown, QItemSelection()
+        edges = np.flatnonzero(np.diff(np.isin(shown, places), prepend=False, append=False)).reshape(-1, 2)
+        for first, end in edges.tolist():
+            selection.select(self.names.index(first), self.names.index(end - 1))
+        self.setAutoScroll(scroll)
+        self.selectionModel().setCurrentIndex(
+            self.names.index([*np.flatnonzero(shown == current), -1][0]), Flag.NoUpdate
+        )
+        self.setAutoScroll(True)
+        self.selectionModel().select(selection, Flag.ClearAndSelect)
+
+    def _go(self, index: QModelIndex) -> None:
+        if index.isValid() and not self._following:
+            self._current = int(self.photos.shown[index.row()])
+            self._state.model.show_picture(self._current)
+
+    def _open(self, index: QModelIndex) -> None:
+        if index.isValid():
+            self._go(index)
+            self._state.model.gallery.show_grid(False)
+
+    def _want(self) -> None:
+        if not self.isVisible():
+            return
+        photos, size, top = self.photos, self.tile_size, self.verticalScrollBar().value()
+        columns = max(self.viewport().width() // size.width(), 1)
+        first, last = top // size.height(), (top + self.viewport().height()) // size.height()
+        places = photos.shown[first * columns : (last + 1) * columns].tolist()
+        self._state.model.gallery.want(places)
+        # A photo that waits for its answer gets its thumbnail with that.
+        coming = photos.classifying or self._state.snapshot.loading
+        bare = (place for place in places if not (photos.thumbnails[place] or (coming and photos.best[place] < 0)))
+        self._state.model.want_thumbnails([photos.paths[place] for place in bare])
+
+
+def _decode(jpeg: bytes) -> QImage:
+    return QImage.fromData(jpeg)

@@ -1,0 +1,39 @@
+"""What is said of one photo: its marks on a thumbnail, and the same in words."""
+
+from PySide6.QtCore import QRectF
+from PySide6.QtGui import QPainter
+
+from app.model.photos import Photo
+from app.overlay import colours
+from app.overlay.content import short_label
+from app.overlay.figures import percent
+from app.ui.parts import CENTRE, rounded, write
+
+_WRONG, _RIGHT = ("Wrong", "#d1293d", "white"), ("Right", "#1d7f46", "white")
+_UNSURE = "Not sure", colours.WARNING, "black"
+_HEIGHT = 16
+
+
+def paint_marks(painter: QPainter, frame: QRectF, photo: Photo) -> None:
+    """In words as well as colours, from the top left corner of `frame`."""
+    marks = [] if photo.right is None else [_RIGHT if photo.right else _WRONG]
+    left = frame.left() + 2
+    for mark in (*marks, *([_UNSURE] if photo.unsure else [])):
+        left = paint_badge(painter, left, frame.top() + 2, *mark) + 2
+
+
+def paint_badge(painter: QPainter, left: float, top: float, text: str, ground: str, ink: str) -> float:
+    """Returns its right edge."""
+    box = QRectF(left, top, painter.fontMetrics().horizontalAdvance(text) + 6, _HEIGHT)
+    rounded(painter, box, ground, 4)
+    write(painter, box, text, ink, CENTRE)
+    return box.right()
+
+
+def in_words(photo: Photo) -> str:
+    if photo.error:
+        return photo.error
+    answer = f"{short_label(photo.label)}, {percent(photo.score, 0)}" if photo.label else ""
+    answer += ", not sure" if photo.unsure else ""
+    truth = f"{'Wrong: it' if photo.right is False else 'It'} is {short_label(photo.truth)}" if photo.truth else ""
+    return " · ".join(filter(None, (photo.name, answer, "Right" if photo.right else truth)))

@@ -1,0 +1,144 @@
+"""The node table: its sorting, its groups and its selection."""
+
+from PySide6.QtCore import QModelIndex, Qt
+from PySide6.QtGui import QAction, QFont, QFontMetrics, QKeyEvent, QMouseEvent, QResizeEvent
+from PySide6.QtWidgets import QHeaderView, QTableView
+
+from app.model.node_rows import COLUMNS, Arrangement, Row
+from app.model.snapshot import Selection
+from app.ui.panels.node_model import NUMBERS, NodeDelegate, NodeModel, name_start
+from app.ui.parts import describe
+from app.ui.state import State
+
+_SAMPLES = {"ms": "000.000", "Share": "100.0%", "Spread": "Spread", "GFLOP/s": "GFLOP/s "}
+"""What a column must have room for, where its cells change from run to run."""
+_LONGEST_MEASURED, _WIDEST = 12, 520
+
+
+class NodeTable(QTableView):
+    def __init__(self, state: State, node_actions: list[QAction]) -> None:
+        super().__init__(showGrid=False, wordWrap=False)
+        self._state = state
+        self.arrangement, self.cells = Arrangement(), NodeModel(self)
+        self._shown: Selection | None = None
+        self._following = False
+        self._fitted: object = None
+        self._names_width = 0
+        describe(self, "Node table")
+        self.addActions(node_actions)
+        self.setTabKeyNavigation(False)
+        self.setModel(self.cells)
+        self.setItemDelegate(NodeDelegate(self.cells))
+        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.setSelectionMode(QTableView.SelectionMode.SingleSelection)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        self.verticalHeader().hide()
+        self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
+        self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
+        header = self.horizontalHeader()
+        header.setHighlightSections(False)
+        header.setSortIndicatorShown(True)
+        header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
+        header.sectionClicked.connect(self.sort_by)
+        self.selectionModel().currentRowChanged.connect(self._choose)
+
+    def refresh(self, *, rearranged: bool = False) -> None:
+        now = self._state.snapshot
+        profile, selection, places = now.profile, now.selection, now.selected_steps()
+        moved = bool(profile and places) and selection != self._shown
+        if moved and profile and len(places) == 1:
+            self.arrangement.reveal(profile, places[0])
+        rows = self.arrangement.rows(profile) if profile else []
+        if self.underMouse() and not (moved or rearranged):  # Rows do not change places under the pointer.
+            before = {(row.key, row.places): place for place, row in enumerate(self.cells.rows)}
+            if before.keys() == {(row.key, row.places) for row in rows}:
+                rows.sort(key=lambda row: before[row.key, row.places])
+        self._following, self._shown = True, selection if profile else self._shown
+        self.cells.show(rows, profile.total_ms if profile else 1)
+        if (place := self._row_of(selection, places)) != self.currentIndex().row():
+            across = self.horizontalScrollBar().value()
+            self.setAutoScroll(moved)
+            self.setCurrentIndex(self.cells.index(place, 0))
+            self.setAutoScroll(True)
+            self.horizontalScrollBar().setValue(across)
+        self._following = False
+        if (keys := {row.key for row in rows}) != self._fitted and rows:
+            self._fitted = keys
+            self._fit_columns()
+
+    def sort_by(self, section: int) -> None:
+        """Numbers start with the largest. The third click restores the view's own order."""
+        how, name = self.arrangement, COLUMNS[section]
+        first = name in (*NUMBERS, "Output")
+        if how.order == name:
+            how.order, how.descending = name if how.descending == first else None, not how.descending
+        else:
+            how.order, how.descending = name, first
+        direction = Qt.SortOrder.DescendingOrder if how.descending else Qt.SortOrder.AscendingOrder
+        self.horizontalHeader().setSortIndicator(section if how.order else -1, direction)
+        self.refresh(rearranged=True)
+
+    def toggle(self, index: QModelIndex) -> None:
+        if index.isValid() and (row := self.cells.rows[index.row()]).is_group:
+            self.arrangement.toggle(row.key)
+            self.refresh(rearranged=True)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        index = self.indexAt(point := event.position().toPoint())
+        row = self.cells.rows[index.row()] if index.isValid() else None
+        if row and row.is_group and point.x() - self.columnViewportPosition(0) < name_start(row):
+            self.toggle(index)
+        else:
+            super().mousePressEvent(event)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self.toggle(self.indexAt(event.position().toPoint()))
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            self.toggle(self.currentIndex())
+        else:
+            super().keyPressEvent(event)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        if event.size().width() != event.oldSize().width():
+            self._fit_names()
+
+    def _row_of(self, selection: Selection | None, places: list[int]) -> int:
+        """The row that gives that selection, or else the one that holds its step among its repeats."""
+        rows = self.cells.rows
+        holders = [place for place, row in enumerate(rows) if places and places[0] in row.places]
+        exact = [place for place in holders if self.arrangement.selection(rows[place]) == selection]
+        return (exact or [place for place in holders if rows[place].step and len(places) == 1] or [-1])[0]
+
+    def _fit_columns(self) -> None:
+        bold = QFont(self.font())
+        bold.setWeight(QFont.Weight.DemiBold)
+        plain, heavy, cells = self.fontMetrics(), QFontMetrics(bold), self.cells
+
+        def name_width(row: Row) -> int:
+            return name_start(row) + (heavy if row.is_group else plain).horizontalAdvance(cells.text(row, "Node")) + 4
+
+        self._names_width = max(map(name_width, cells.rows))
+        for section, column in enumerate(COLUMNS[1:], 1):
+            texts = [_SAMPLES[column]] if column in _SAMPLES else {cells.text(row, column) for row in cells.rows}
+            longest = [column, *sorted(texts, key=len)[-_LONGEST_MEASURED:]]
+            width = max(map((heavy if section < 3 else plain).horizontalAdvance, longest))
+            self.setColumnWidth(section, min(width + 14, _WIDEST))
+        self._fit_names()
+
+    def _fit_names(self) -> None:
+        """The names take what they need beside the time and its share, and then what no whole column can use."""
+        room = self.viewport().width() - self.columnWidth(1) - self.columnWidth(2)
+        for section in range(3, len(COLUMNS)):
+            if room - self.columnWidth(section) < self._names_width:
+                break
+            room -= self.columnWidth(section)
+        self.setColumnWidth(0, max(room, 120))
+
+    def _choose(self, index: QModelIndex) -> None:
+        if index.isValid() and not self._following:
+            self._shown = self.arrangement.selection(self.cells.rows[index.row()])
+            self._state.select(self._shown)

@@ -1,0 +1,129 @@
+"""The teacher's question: which photos does it get wrong?"""
+
+import os
+
+import pytest
+from PySide6.QtCore import Qt
+
+from app.ui.gallery.truth import ClassDialog
+from tests.app.colour_net import COLOURS, write_network, write_picture
+
+Key = Qt.Key
+STRIPES = {
+    "blue/1.png": ["blue"],
+    "blue/2.png": ["red", "red", "red", "blue"],
+    "blue/3.png": ["blue", "red", "red", "red"],
+    "green/1.png": ["cyan"],
+    "pets/1.png": ["grey"],
+    "red/1.png": ["red"],
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, stripes in STRIPES.items():
+        write_picture(tmp_path / "photos" / name, *stripes)
+    (tmp_path / "photos" / "red" / "2.png").write_text("<html>")
+    return tmp_path / "photos"
+
+
+def classified(user):
+    user.wait(lambda: (photos := user.state.snapshot.photos).paths and photos.done == len(photos.paths))
+    return user.window.gallery
+
+
+def shown(user):
+    return [name.replace(os.sep, "/") for name in user.window.gallery.grid.names.stringList()]
+
+
+def tile(user, row):
+    grid = user.window.gallery.grid
+    return grid.visualRect(grid.names.index(row))
+
+
+def test_a_folder_opens_as_a_grid_whose_confusions_lead_to_the_true_classs_heat_map(start, folder):
+    user = start(folder)
+    page = classified(user)
+    accuracy, filters = page.accuracy, page.filters
+    assert page.isVisible() and not user.view.isVisible() and user.state.meter.first
+    assert accuracy.headline.text() == "40.0% right" and shown(user) == [*STRIPES, "red/2.png"]
+    for words in ("2 of 5 right, 3 wrong", "1 not sure", "1 unreadable", "“pets”"):
+        assert words in accuracy.counts.text()
+    marks = [user.screen(page.grid.viewport())[(box := tile(user, row)).top() + 15, box.left() + 8] for row in (0, 1)]
+    assert [mark.argmax() for mark in marks] == [1, 0]
+
+    user.choose(filters.mark, "Not sure")
+    assert shown(user) == ["pets/1.png"]
+    user.choose(filters.mark, "Wrong")
+    user.qtbot.keyClicks(filters.search, "cyan")  # Its y is not the window's key.
+    assert shown(user) == ["green/1.png"] and user.now.photos.wrong.sum() == 3
+
+    confusions = accuracy.confusions
+    assert confusions.item(0).text() == "2 \u00d7 blue taken for red"
+    user.click(confusions.viewport(), confusions.visualItemRect(confusions.item(0)).center())
+    assert shown(user) == ["blue/2.png", "blue/3.png"] and not filters.search.text()
+    user.click(accuracy.explain)
+    for name, side in (("2.png", -1), ("3.png", 0)):
+        user.wait(lambda: user.now.frame.name == name)  # noqa: B023
+        result = user.settle()
+        assert user.label == "red" and result.request.heat == 2 and result.answer.heat[:, side].min() > 0.9
+        assert user.view.isVisible() and "Wrong: it is blue" in user.window.truth.text.text()
+        user.press(Key.Key_Right)
+    assert user.now.source.index == 2
+    user.press(Key.Key_Escape)
+    user.press(Key.Key_Escape)
+    assert page.isVisible() and user.now.request.heat is None
+
+
+def test_clicked_and_listed_classes_are_kept_and_judge_another_network(start, folder, tmp_path):
+    user = start(folder)
+    grid = classified(user).grid
+    user.click(grid.viewport(), tile(user, 3).center())
+    user.press(Key.Key_Y)
+    user.click(grid.viewport(), tile(user, 4).center())
+    user.press(Key.Key_T)
+    dialog = user.dialog(ClassDialog)
+    user.qtbot.keyClicks(dialog.search, "MAG")
+    dialog.accept()
+    (listed := tmp_path / "list.txt").write_text("blue/2.png red\ngreen/1.png 0\n")
+    user.pick(user.commands.open_truth, listed)
+    truths = ["blue", "red", "blue", "cyan", "magenta", "red", "red"]
+    assert [user.now.photos[place].truth for place in range(7)] == truths
+    user.export(user.commands.export_truth, exported := tmp_path / "truth.csv")
+    user.window.close()
+
+    swapped = ("cyan", *list(COLOURS)[1:4], "red", "magenta")
+    user = start(folder, network=str(write_network(tmp_path / "swapped", swapped)))
+    classified(user)
+    assert user.now.photos[3][1:5:3] == ("red", "cyan") and user.now.photos[1].truth == "blue"
+    user.pick(user.commands.open_truth, exported)
+    assert [user.now.photos[place].truth for place in range(7)] == truths
+
+
+def test_another_network_classifies_the_folder_again(start, folder, staged):
+    user = start(folder)
+    page = classified(user)
+    user.choose(page.filters.of_class, 4)
+    user.model.use(staged)
+    labels = user.settle().network.info.labels
+    classified(user)
+    assert len(shown(user)) == 7 and {user.now.photos[place].label for place in range(6)} <= set(labels)
+    assert page.accuracy.headline.text() == "7 photos" and user.now.photos[0].label == user.label
+
+
+def test_the_photos_in_sight_of_a_large_folder_come_first(start, red, tmp_path):
+    (tmp_path / "many").mkdir()
+    for number in range(5000):
+        os.link(red, tmp_path / "many" / f"{number}.png") if number % 1000 else write_picture(
+            red := tmp_path / "many" / f"{number}.png", "blue"
+        )
+    user = start(tmp_path / "many", wait=False)
+    grid, arrivals = user.window.gallery.grid, []
+    keep = user.model.gallery._keep
+    user.model.gallery._keep = lambda place, answer: (arrivals.append(place), keep(place, answer))
+    user.wait(lambda: grid.names.rowCount() == 5000)
+    grid.scrollToBottom()
+    asked = len(arrivals)
+    user.wait(lambda: user.state.snapshot.photos[4999].label == "blue")
+    assert arrivals.index(4999) < asked + 40 and user.now.photos.thumbnails[4999]
+    assert grid.verticalScrollBar().value() == grid.verticalScrollBar().maximum()
