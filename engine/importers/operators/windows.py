@@ -82,10 +82,12 @@ class WindowAttributes:
             axes_hw=tuple(replace(window_axis, pad_begin=n, pad_end=total - n) for window_axis, n, total in shares),
         )
 
-    def absorbing(self, b: GraphBuilder, fill: float) -> "WindowAttributes":
-        """Absorbs a Pad just before it, if that adds only rows and columns of `fill`."""
+    def absorbing(self, b: GraphBuilder, fills: tuple[float, float] = (0, 0)) -> "WindowAttributes":
+        """Absorbs a Pad just before it, if that adds only rows and columns of a value in the range `fills`."""
         pad = self.x.node.op
-        if not isinstance(pad, Pad) or (pad.mode, pad.value) != ("constant", fill) or any(map(any, pad.edges[:2])):
+        if not isinstance(pad, Pad) or pad.mode != "constant" or any(map(any, pad.edges[:2])):
+            return self
+        if not fills[0] <= pad.value <= fills[1]:
             return self
         edges = zip(self.axes_hw, pad.edges[2:], strict=True)
         axes_hw = tuple(
@@ -120,7 +122,7 @@ def convolution(
     strides: Ints = (),
 ) -> Computed:  # fmt: skip
     weights, channels = _filters(known(weight, "weight").filters, bias, kernel_shape), weight.shape[0]
-    window = WindowAttributes.over(b, x, weight.shape[2:], strides, dilations, pads).padded(auto_pad).absorbing(b, 0)
+    window = WindowAttributes.over(b, x, weight.shape[2:], strides, dilations, pads).padded(auto_pad).absorbing(b)
     if 1 < group == x.shape[1]:
         return window.run(b, DepthwiseConvolution(*window.attributes, channels // group, bias=bool(bias)), **weights)
     return window.run(b, Convolution(channels, *window.attributes, group, bias=bool(bias)), **weights)
@@ -160,9 +162,9 @@ def _pooled(b: GraphBuilder, window: WindowAttributes, kind: str, ceil: bool, co
     return window.run(b, Pooling(kind) if whole else op)
 
 
-def _absorbed(b: GraphBuilder, window: WindowAttributes, fill: float, ceil: bool) -> WindowAttributes:
+def _absorbed(b: GraphBuilder, window: WindowAttributes, fills: tuple[float, float], ceil: bool) -> WindowAttributes:
     """With a Pad absorbed, unless `ceil` is set, which treats padding differently, or the padding fills a window."""
-    wider = window.absorbing(b, fill)
+    wider = window.absorbing(b, fills)
     return (
         wider
         if not ceil
@@ -192,7 +194,9 @@ def max_pool(
     ceil = bool(ceil_mode) and not auto_pad.startswith("SAME")
     # Keras pads with zeros. They cannot change a maximum of values that are not negative.
     rectified = any(map(_is_rectified, b.sources(window.x.node)))
-    return _pooled(b, _absorbed(b, window, 0 if rectified else -math.inf, ceil), "max", ceil)
+    return _pooled(
+        b, _absorbed(b, window, (-math.inf, 0 if rectified else float(np.finfo(np.float32).min)), ceil), "max", ceil
+    )
 
 
 @operator("AveragePool")
@@ -204,7 +208,7 @@ def average_pool(
     window = WindowAttributes.over(b, x, kernel_shape, strides, dilations, pads).padded(auto_pad)
     ceil = bool(ceil_mode) and not auto_pad.startswith("SAME")
     counted = bool(count_include_pad) or not any(window.attributes[2])
-    return _pooled(b, _absorbed(b, window, 0, ceil) if counted else window, "average", ceil, counted)
+    return _pooled(b, _absorbed(b, window, (0, 0), ceil) if counted else window, "average", ceil, counted)
 
 
 @operator("LpPool")

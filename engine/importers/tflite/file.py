@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from engine import kinds
 from engine.errors import InputError
@@ -23,6 +24,7 @@ DAMAGE = (struct.error, IndexError, KeyError, TypeError, ValueError, OverflowErr
 """What following a wrong offset raises."""
 
 _VERSION = 3
+_BUILTIN_CODE_SLOT = 10
 _MOST_AXES, _MOST_OPERANDS, _LONGEST_NAME = 8, 4096, 1000
 _TYPES = ("FLOAT16", "FLOAT32", "FLOAT64", "INT8", "INT16", "INT32", "INT64", "UINT8", "BOOL")
 
@@ -123,6 +125,7 @@ class TfliteFile:
         scales, zero_points, axis = np.zeros(0, np.float32), np.zeros(1, int), 0
         if coding is not None and coding.ScaleLength():
             scales, axis = coding.ScaleAsNumpy().copy(), coding.QuantizedDimension()
+            _expect(np.isfinite(scales).all(), f"the tensor {name[:80]!r} has a scale that is no number")
             zero_points = coding.ZeroPointAsNumpy().copy() if coding.ZeroPointLength() else zero_points
         flaw, stored = "", None
         if kind not in _TYPES:
@@ -163,7 +166,8 @@ def _names(enumeration: type) -> dict[int, str]:
 
 def _kind(code: Any) -> str:
     """A custom operator goes by its own name."""
-    number = code.BuiltinCode()
+    # Writers fill either field or both. The package's `BuiltinCode` reads only the old one for numbers below 127.
+    number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags))
     if number == tflite.BuiltinOperator.CUSTOM:
         return str((code.CustomCode() or b"CUSTOM")[:_LONGEST_NAME].decode(errors="replace"))
     return _names(tflite.BuiltinOperator).get(number, f"number {number}")

@@ -13,7 +13,7 @@ from engine.importers.quantization import dequantized, quantized, scaled
 from engine.importers.tflite.file import Operator, Tensor, TfliteFile
 from engine.importers.tflite.folding import FOLDED, folded
 from engine.importers.tflite.operators import BUILTINS, CLAMPS
-from engine.nodes import Output
+from engine.nodes import Output, Reshape
 from engine.nodes.base import require
 from engine.tensor import F16, F32, S8, S16, U8, DataType
 
@@ -76,7 +76,7 @@ def _dtype(tensor: Tensor) -> DataType:
     if dtype in (F32, F16) or not tensor.scales.any():
         return dtype
     require(tensor.scales.size == 1, "a computed tensor must have one scale")
-    require(0 < tensor.scales[0] < np.inf, f"the scale must be positive, not {tensor.scales[0]}")
+    require(tensor.scales[0] > 0, f"the scale must be positive, not {tensor.scales[0]}")
     return scaled(dtype, float(tensor.scales[0]), int(tensor.zero_points[0]))
 
 
@@ -184,6 +184,9 @@ class _Translation:
         b, dtype = self.b, _dtype(self._file.tensors[index])
         if dtype in (F32, F16):
             return x
+        if operator.kind == "MEAN" and isinstance(x, Computed) and isinstance(x.node.op, Reshape):
+            # Rounded while it has all its axes, so that the reshapes of a squeeze-and-excite cancel.
+            return b.reshape(self._rounded(operator, Computed.of(b.sources(x.node)[0]), index), x.shape)
         written = _dtype(self._file.tensors[operator.inputs[0]]) if operator.kind in _COPYING else dtype
         codes = quantized(b, x, written, "" if operator.kind == "QUANTIZE" else f"{b.name}.quantize")
         return dequantized(b, codes, dtype, f"{b.name}.dequantize")

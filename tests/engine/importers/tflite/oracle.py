@@ -7,7 +7,6 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from engine.importers.tflite.file import TfliteFile
 from engine.networks import describe
-from engine.nodes import Quantize
 
 
 def litert(path, x, *, reference=True):
@@ -41,10 +40,11 @@ def layer_errors(path, x, **options):
         weights = {role: weight.load() for role, weight in node.weights.items()}
         with np.errstate(all="ignore"):
             y = x if node.op.type == "Input" else node.op.compute([values[name] for name in node.inputs], weights)
-        if isinstance(node.op, Quantize) and node.name in codes:
-            theirs = interpreter.get_tensor(codes[node.name])
-            theirs = theirs.transpose(0, 3, 1, 2) if theirs.ndim == 4 and theirs.shape != y.shape else theirs
-            errors[node.name] = int(np.abs(y.astype(int) - theirs.reshape(y.shape)).max())
-            y = theirs.reshape(y.shape)
+        if node.name in codes and (theirs := interpreter.get_tensor(codes[node.name])).size == y.size:
+            # A cube's shape does not tell its layout.
+            layouts = [theirs.transpose(0, 3, 1, 2), theirs] if theirs.ndim == 4 else [theirs]
+            gaps = [(np.abs(y.astype(int) - z).max(), z) for z in layouts if z.shape == y.shape]
+            gaps = gaps or [(np.abs(y.ravel().astype(int) - theirs.ravel()).max(), theirs.reshape(y.shape))]
+            errors[node.name], y = min(gaps, key=lambda gap: gap[0])
         values[node.name] = y
     return errors
