@@ -40,7 +40,7 @@ def to_time(setup: Setup, file: str | None, terminal: Terminal) -> Model:
     """Where nothing says how to normalise a picture, any way will do: each takes the same time."""
     model = described(setup, terminal)
     if file is not None and not is_npy(file) and isinstance(model.refusal, PreprocessingNeeded):
-        return described(setup.prepared(preprocess="imagenet"), terminal)
+        return described(setup.prepared(preprocess="raw"), terminal)  # It fits an input of any type.
     return model
 
 

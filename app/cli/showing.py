@@ -13,7 +13,7 @@ PROFILE_ORDERS = {
     "weights": "weights",
 }  # fmt: skip
 """The column that each value of `--sort` means."""
-COMPARISON_ORDERS = {"time": "A ms", "name": "node", "type": "type", "change": "change", "error": "added error"}
+COMPARISON_ORDERS = {"time": "A ms", "name": "node", "type": "type", "change": "change", "error": "error"}
 
 
 def table(shown: "Table", terminal: Terminal) -> None:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from engine.inspection import Comparison
 
 _BARS = 12
-_REST, _SIDES = "#6b7280", (colours.ACCENT, colours.WARNING)
+_OVERHEAD, _WAITING, _SIDES = "#6b7280", "#d1d5db", (colours.ACCENT, colours.WARNING)
 
 
 def profile_page(timing: Timing, record: Record) -> str:
@@ -111,7 +111,8 @@ def _legend(entries: Iterable[tuple[str, str]]) -> str:
 
 def _strip(timing: Timing) -> str:
     parts = [(node.title, node.ms, _colours(node)) for node in timing if node.ms]
-    parts += [(name, ms, [_REST]) for name, ms in report.remainder(timing).items()]
+    rest = {name: _OVERHEAD if name == "(overhead)" else _WAITING for name in report.remainder(timing)}
+    parts += [(name, ms, [rest[name]]) for name, ms in report.remainder(timing).items()]
     slices = "".join(
         f'<i style="flex: {1e4 * ms / timing.total_ms:.2f}; {_fill(shades)}" title="{_text(name)}: {ms:.3f} ms"></i>'
         for name, ms, shades in parts
@@ -119,7 +120,7 @@ def _strip(timing: Timing) -> str:
     kinds: dict[str, dict[str, None]] = {}
     for kind in (kind for node in timing if node.ms for kind in _types(node)):
         kinds.setdefault(colours.of_type(kind), {})[kind] = None
-    entries = [*((", ".join(names), colour) for colour, names in kinds.items()), ("In no row", _REST)]
+    entries = [*((", ".join(names), colour) for colour, names in kinds.items()), *rest.items()]
     return f'<div class="strip">{slices}</div>{_legend(entries)}'
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 from app.exports.origin import origin_text
@@ -38,7 +38,9 @@ class Table(NamedTuple):
 
     def sorted_by(self, column: str) -> "Table":
         """Numbers from the largest down, and text from A to Z."""
-        place = [title.lstrip(">") for title in self.heading].index(column)
+        if column not in (titles := [title.lstrip(">") for title in self.heading]):
+            return self
+        place = titles.index(column)
 
         def key(row: Sequence[Cell]) -> tuple[float, str]:
             cell = row[place]
@@ -165,24 +167,28 @@ def differences(comparison: "Comparison") -> list["Difference"]:
 
 
 def difference_table(comparison: "Comparison", *, empty_rows: bool = False) -> Table:
-    errors = any(node.compared for node in comparison.nodes)
-    heading = ["node", "type", ">A ms", ">B ms", ">B/A", ">change", "B is", ">A spread", ">B spread"]
-    heading += [">largest difference", ">relative", ">error", ">added error"] if errors else []
-    rows: list[Sequence[Cell]] = []
+    """Without the columns that would be empty."""
+    heading = (
+        "node", "type", ">A ms", ">B ms", ">B/A", ">added error", ">error", ">change", "B is", ">A spread", ">B spread",
+        ">largest difference", ">relative", "A dtype", "B dtype", "A kernel", "B kernel", "B's name",
+    )  # fmt: skip
+    twin, rows = comparison.quantised, list[Sequence[Cell]]()
     for node in differences(comparison):
         if empty_rows or {node.first_kernel, node.second_kernel} != {"no work"}:
-            change = node.second_ms - node.first_ms
-            gaps = (node.largest, node.relative, node.error, node.added_error) if errors else ()
+            change, spreads = node.second_ms - node.first_ms, (node.first_spread_ms, node.second_spread_ms)
             rows.append((
                 node.title, node.type, number(node.first_ms), number(node.second_ms),
                 number(node.second_ms / node.first_ms, ".2f") if node.first_ms > 0 else "",
+                number(node.added_error, ".1%") if node.compared and twin else "",
+                number(node.error, ".1%" if twin else ".1e") if node.compared else "",
                 Number(abs(change), f"{change:+.3f}"), node.verdict if node.verdict in ("faster", "slower") else "",
-                number(node.first_spread_ms), number(node.second_spread_ms),
-                *(number(gap, ".1e") if node.compared else "" for gap in gaps),
+                *(number(ms) if ms else "" for ms in spreads),
+                *(number(gap, ".1e") if node.compared else "" for gap in (node.largest, node.relative)),
                 node.first_dtype, node.second_dtype, node.first_kernel, node.second_kernel,
                 node.second_name if node.second_name != node.name else "",
             ))  # fmt: skip
-    return Table([*heading, "A dtype", "B dtype", "A kernel", "B kernel", "B's name"], rows)
+    used = [any(row[column] != "" for row in rows) for column in range(len(heading))]
+    return Table([*compress(heading, used)], [[*compress(row, used)] for row in rows])
 
 
 def unmatched_table(comparison: "Comparison") -> Table:
@@ -209,7 +215,7 @@ def comparison_summary(comparison: "Comparison") -> list[str]:
     if not comparison.nodes:
         lines += ["Too few of their layers match, by name or by structure, to compare them one by one."]
     elif comparison.quantised and (worst := comparison.by_loss()[0]).compared:
-        lines += [f"The layers that lose most come first. {worst.title} adds an error of {worst.added_error:.1%}."]
+        lines += [f"{worst.title} loses most: given exact inputs, its error is {worst.added_error:.1%}."]
     return [*lines, str(comparison.verdict)]
 
 

@@ -11,7 +11,8 @@ from engine.inspection import matching
 from engine.inspection.matching import Outline, Rows
 from engine.inspection.measuring import Sample, Side, inputs_for, measure
 from engine.networks import Network
-from engine.options import Progress, quiet
+from engine.nodes import Input, PictureResize
+from engine.options import Options, Progress, quiet
 from engine.profile import MINOR, NodeTime, Step, title_of
 from engine.profile.timing import Outcome, Verdict
 from engine.session import Session
@@ -47,7 +48,7 @@ class Difference:
     error: float = math.nan
     """The root mean square of the difference, over that of the first tensor."""
     added_error: float = math.nan
-    """`error`, less the largest among its inputs: what it loses itself, and does not inherit."""
+    """For an 8-bit twin: `error` when the second's layer is given the first's inputs, and so inherits none."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,11 @@ class Comparison:
     """Whether one side is the other's 8-bit twin, so that the layers' errors matter most."""
 
     def by_loss(self) -> list[Difference]:
-        """The layers that add most error first. Before them come any whose results are not numbers."""
+        """The largest errors first: of a twin, those that the layers add. Before all, results that are not numbers."""
 
         def loss(node: Difference) -> float:
-            return -math.inf if not node.compared else math.inf if math.isnan(node.added_error) else node.added_error
+            error = node.added_error if self.quantised else node.error
+            return -math.inf if not node.compared else math.inf if math.isnan(error) else error
 
         return sorted(self.nodes, key=loss, reverse=True)
 
@@ -100,14 +102,23 @@ def compare(
             ends[place] = outlines[0].result(layer), outlines[1].result(pairs[layer])
     ends = {place: names for place, names in ends.items() if all(map(_is_tensor, networks, names))}
     tensors = [_tensors(n, sample, {names[i] for names in ends.values()}, progress) for i, n in enumerate(networks)]
-    for place, names in ends.items():
-        x, y = (
-            tensors[i][name] if same else outlines[i].values(name, tensors[i][name]) for i, name in enumerate(names)
-        )
-        if x.squeeze().shape == y.squeeze().shape:
-            comparison.nodes[place] = _with_gap(replace(comparison.nodes[place], output=names[0]), x.ravel(), y.ravel())
-    quantised = _has_8_bit_weights(first.graph) != _has_8_bit_weights(second.graph)
-    return replace(comparison, nodes=_with_added_errors(first.graph, comparison.nodes), quantised=quantised)
+
+    def values(side: int, name: str) -> Array:
+        return tensors[side][name] if same else outlines[side].values(name, tensors[side][name])
+
+    expected = {}
+    for place, (ours, theirs) in ends.items():
+        if (x := values(0, ours)).squeeze().shape == (y := values(1, theirs)).squeeze().shape:
+            comparison.nodes[place] = _with_gap(replace(comparison.nodes[place], output=ours), x, y)
+            expected[theirs] = x
+    if same or _is_quantised(first.graph) == _is_quantised(second.graph):
+        return comparison
+    isolated = _isolated(second, sample, {name: outlines[1].stored(name, x) for name, x in expected.items()})
+    for place, (_, name) in ends.items():
+        if name in expected:
+            error = _with_gap(comparison.nodes[place], expected[name], outlines[1].values(name, isolated[name])).error
+            comparison.nodes[place] = replace(comparison.nodes[place], added_error=error)
+    return replace(comparison, quantised=True)
 
 
 def compare_saved(
@@ -158,7 +169,7 @@ def _wiring(graph: Graph) -> list[object]:
     return [(node.name, node.inputs, node.spec) for node in graph]
 
 
-def _has_8_bit_weights(graph: Graph) -> bool:
+def _is_quantised(graph: Graph) -> bool:
     return any(weight.quantization is not None for node in graph for weight in node.weights.values()) or any(
         node.op.type == "Quantize" and any(graph[name].weights for name in node.inputs) for node in graph
     )
@@ -174,32 +185,37 @@ def _is_tensor(network: Network, name: str) -> bool:
     return name in network.graph and network.graph[name].spec != PICTURE
 
 
+def _feeds(network: Network, sample: Sample) -> dict[str, Array]:
+    if not isinstance(sample, Mapping):
+        return {network.graph.inputs[0].name: sample}
+    batch = network.model.batch > 1
+    return network.feeds({name: x[:1] if batch else x for name, x in inputs_for(network, sample).items()})
+
+
 def _tensors(network: Network, sample: Sample, names: Collection[str], progress: Progress) -> dict[str, Array]:
     """From a second plan: taps stop the reuse of memory, so they would change the times."""
     if not names:
         return {}
-    if isinstance(sample, Mapping):
-        batch = network.model.batch > 1
-        feeds = network.feeds({name: x[:1] if batch else x for name, x in inputs_for(network, sample).items()})
-    else:
-        feeds = {network.graph.inputs[0].name: sample}
     with Session(network.graph, network.session.options, taps=names, progress=progress) as session:
-        return session.compute(feeds, names)
+        return session.compute(_feeds(network, sample), names)
+
+
+def _isolated(network: Network, sample: Sample, given: Mapping[str, Array]) -> dict[str, Array]:
+    """Those tensors, when whatever reads one of them reads the given values instead. The reference needs no compile."""
+    graph, feeds, fed = Graph(network.name), _feeds(network, sample), dict[str, str]()
+    for node in network.graph:
+        graph.nodes[node.name] = replace(node, inputs=tuple(fed.get(name, name) for name in node.inputs))
+        if node.name in given and not isinstance(node.op, PictureResize):  # Its Normalize node may be the one fed.
+            fed[node.name] = graph.add(network.graph.unused(f"{node.name}.given"), Input(node.spec)).name
+            feeds[fed[node.name]] = given[node.name]
+    with Session(graph, Options("reference"), taps=given) as session:
+        return session.compute(feeds, given)
 
 
 def _with_gap(node: Difference, first: Array, second: Array) -> Difference:
-    first = first.astype(np.float64)
+    first, second = first.ravel().astype(np.float64), second.ravel()
     with np.errstate(invalid="ignore"):
         gaps = np.where(first == second, 0, np.abs(first - second))
     largest, error = float(gaps.max()), float(np.linalg.norm(gaps)) / (float(np.linalg.norm(first)) or 1.0)
-    return replace(
-        node, compared=True, largest=largest, relative=largest / (float(np.abs(first).max()) or 1.0), error=error
-    )
-
-
-def _with_added_errors(graph: Graph, differences: Sequence[Difference]) -> list[Difference]:
-    measured = {node.output: node.error for node in differences if node.compared}
-    inherited: dict[str, float] = {}
-    for node in graph:
-        inherited[node.name] = max((measured.get(name, inherited[name]) for name in node.inputs), default=0.0)
-    return [replace(n, added_error=n.error - inherited[n.output]) if n.compared else n for n in differences]
+    relative = largest / (float(np.abs(first).max()) or 1.0)
+    return replace(node, compared=True, largest=largest, relative=relative, error=error)

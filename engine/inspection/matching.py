@@ -65,13 +65,22 @@ class Outline:
 
     def values(self, name: str, stored: Array) -> Array:
         """A layer's result as numbers, with its axes as the layer itself gives them."""
+        return self._in_layers_order(name, nodes.Dequantize(self.graph[name].spec.dtype).compute([stored], {}))
+
+    def stored(self, name: str, values: Array) -> Array:
+        """The reverse of `values`."""
+        spec = self.graph[name].spec
+        numbers = np.empty(spec.size, np.float32)
+        numbers[self._in_layers_order(name, np.arange(spec.size)).ravel()] = values.ravel()
+        return nodes.Quantize(spec.dtype).compute([numbers.reshape(spec.shape)], {})
+
+    def _in_layers_order(self, name: str, array: Array) -> Array:
         node = self.graph[name]
-        values = (stored.astype(np.float32) - node.spec.dtype.offset) * np.float32(node.spec.dtype.scale)
         while node.name != self.owners[name]:
             if isinstance(node.op, nodes.Permute):
-                values = values.reshape(node.spec.shape).transpose(np.argsort(node.op.order))
+                array = array.reshape(node.spec.shape).transpose(np.argsort(node.op.order))
             node = next(self.graph[source] for source in node.inputs if source in self.owners)
-        return values.reshape(node.spec.shape)
+        return array.reshape(node.spec.shape)
 
 
 def _layer(node: Node) -> Layer:

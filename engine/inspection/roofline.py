@@ -62,22 +62,22 @@ class Peaks:
 
 
 def measure_peaks(options: Options, steps: Sequence[Step] = (), progress: Progress = quiet) -> Peaks:
-    """Each is the best of a few runs. The 8-bit peak is measured only if one of `steps` needs it."""
+    """Each is from the median of a few runs. The 8-bit peak is measured only if one of `steps` needs it."""
     options = Options(options.target, options.device, options.threads, options.fast_math, False, options.tuner_file)
     graphs = [_product(quantized=False), _launches(), *map(_streams, _WORKING_SETS)]
     graphs += [_product(quantized=True)] if any(map(_is_8_bit, steps)) else []
-    best = []
+    times = []
     for done, graph in enumerate(graphs):
         progress("Measuring the device's peaks", done, len(graphs))
-        best.append(_best_times(graph, options))
+        times.append(_median_times(graph, options))
     products = [
-        max(node.gflops for node in best[place] if node.type == "Convolution") for place in (0, *range(5, len(best)))
+        max(node.gflops for node in times[place] if node.type == "Convolution") for place in (0, *range(5, len(times)))
     ]
     bandwidths = [
         max((node.input_bytes + node.output_bytes) / node.ms / 1e6 for node in streams if node.flops and node.ms)
-        for streams in best[2:5]
+        for streams in times[2:5]
     ]
-    launch_ms = float(np.median([node.ms for node in best[1] if node.type == "Softmax"]))
+    launch_ms = float(np.median([node.ms for node in times[1] if node.type == "Softmax"]))
     return Peaks(products[0], products[-1], bandwidths, launch_ms)
 
 
@@ -85,7 +85,7 @@ def _is_8_bit(step: Step) -> bool:
     return "8" in step.dtype
 
 
-def _best_times(graph: Graph, options: Options) -> RunProfile:
+def _median_times(graph: Graph, options: Options) -> RunProfile:
     graph.add("output", nodes.Output(), [list(graph.nodes)[-1]])
     feeds, runs = {"x": np.full(graph["x"].spec.shape, 0.5, np.float32)}, []
     with Session(graph, options) as session:
@@ -93,7 +93,8 @@ def _best_times(graph: Graph, options: Options) -> RunProfile:
             session.compute(feeds, ())
             assert session.profile is not None
             runs.append(session.profile)
-    return RunProfile.percentile(runs, 0)
+    # Not the least: a step that the workers finish while the caller has no core is stamped as taking no time.
+    return RunProfile.percentile(runs)
 
 
 def _from_input(shape: Shape) -> Graph:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.graph import Graph
-from engine.nodes import Const
+from engine.graph import Graph, Node
+from engine.nodes import Const, Dequantize
 from engine.tensor import Array, Shape, Spec
 from engine.weights import Weight
 
@@ -54,8 +54,8 @@ class Step:
             anchor.name, anchor.op.type, tuple(covers[1:]), stored.name, stored.spec.shape, kernel,
             sum(map(graph.flops, covers)), stages[anchor.name],
             fused_types=tuple(node.op.type for node in fused),
-            input_bytes=sum(bytes_of(node.spec) for node in sources if not isinstance(node.op, Const)),
-            output_bytes=bytes_of(stored.spec),
+            input_bytes=sum(_held_bytes(graph, node) for node in sources if not isinstance(node.op, Const)),
+            output_bytes=_held_bytes(graph, stored) if fused else bytes_of(stored.spec),
             weight_bytes=sum(stored_bytes(weight) for node in holders for weight in node.weights.values()),
         )  # fmt: skip
 
@@ -90,6 +90,11 @@ def bytes_of(spec: Spec) -> int:
     return spec.size * spec.dtype.numpy.itemsize
 
 
+def _held_bytes(graph: Graph, node: Node) -> int:
+    """Between 8-bit layers, a Dequantize only says what the codes mean."""
+    return bytes_of(graph[node.inputs[0]].spec if isinstance(node.op, Dequantize) else node.spec)
+
+
 def stored_bytes(weight: Weight) -> int:
     return math.prod(weight.shape) * (4 if weight.quantization is None else 1)
 
@@ -97,7 +102,7 @@ def stored_bytes(weight: Weight) -> int:
 def beside(first: str, name: str) -> str:
     """`name` without the blocks that it shares with `first`."""
     shared = commonprefix([first, name])  # noqa: RUF071 - they are no paths
-    return name[max(shared.rfind("."), shared.rfind("/")) + 1 :] or name
+    return name[shared.rfind("/" if "/" in name else ".") + 1 :] or name
 
 
 def title_of(names: Sequence[str]) -> str:

@@ -6,33 +6,30 @@ from dataclasses import replace
 import numpy as np
 
 from engine import nodes
-from engine.graph import Graph
+from engine.graph import Graph, Node
 from engine.profile import Step
 from engine.tensor import PICTURE, Array
 
 
 class Unfused:
-    """A tensor with two readers is always stored, so one Dummy reads them all.
+    """A tensor with two readers is always stored, so each gets one more: a view that nothing reads.
 
-    Taps would stop fusion too, but also the reuse of memory, and each layer would then be timed on a cold cache.
+    Taps would stop fusion too, but also the reuse of memory and 8-bit storage, which would change each layer's time.
     """
 
     def __init__(self, graph: Graph) -> None:
         self.taps = {node.name for node in graph if isinstance(node.op, nodes.PictureResize)}
         """A second reader would part a picture's resize from its Normalize node, which could then not be fed."""
         self.graph, self._own = Graph(graph.name), graph
-        inner = _inside_8_bit_layers(graph)
+        passed_over = _inside_8_bit_layers(graph) | self.taps
         for node in graph:
-            if isinstance(node.op, nodes.Mean | nodes.Pooling) and node.inputs[0] not in inner:
+            if isinstance(node.op, nodes.Mean | nodes.Pooling):
                 # A mean is summed by the window that writes its input, whoever else reads that. A view parts them.
-                view = nodes.Reshape(graph[node.inputs[0]].spec.shape)
-                node = replace(
-                    node, inputs=(self.graph.add(graph.unused(f"{node.name}.input"), view, node.inputs).name,)
-                )
+                node = replace(node, inputs=(self._view_of(node.inputs[0]),))
             self.graph.nodes[node.name] = node
-        layers = (n for n in graph if n.spec != PICTURE and not isinstance(n.op, nodes.Identity | nodes.Const))
-        stored = [node.name for node in layers if node.name not in inner and node.name not in self.taps]
-        self.graph.add(self.graph.unused("unfused"), nodes.Dummy((1,)), stored)
+            computed = node.spec != PICTURE and not isinstance(node.op, nodes.Identity | nodes.Const | nodes.Input)
+            if computed and node.name not in passed_over:
+                self._view_of(node.name)
         self._all: Sequence[Step] = ()
         self._shown: list[Step] = []
         self._rows: Array = np.zeros(0, np.intp)
@@ -44,17 +41,22 @@ class Unfused:
             self._shown = [steps[row] for row in self._rows.tolist()]
         return self._shown, ms[self._rows]
 
+    def _view_of(self, source: str) -> str:
+        name, spec = f"{source}.view", self._own[source].spec
+        while name in self._own or name in self.graph:
+            name += "_"
+        self.graph.nodes[name] = Node(name, nodes.Reshape(spec.shape), (source,), spec, covers=(name,))
+        return name
+
 
 def _inside_8_bit_layers(graph: Graph) -> set[str]:
-    """The float tensors of Dequantize, layer, activation, Quantize. Storing one would make the layer run in float."""
+    """In `layer, activation, Quantize, Dequantize`, all but the last. Only whole does it write codes."""
     readers, inner = graph.readers(), set()
     for node in reversed(graph.nodes.values()):
-        if isinstance(node.op, nodes.Dequantize):
+        if isinstance(node.op, nodes.Quantize):
             inner.add(node.name)
-        elif len(readers[node.name]) == 1 and not isinstance(node.op, nodes.Quantize):
+        elif len(readers[node.name]) == 1 and not isinstance(node.op, nodes.Dequantize):
             (reader,) = readers[node.name]
-            if isinstance(reader.op, nodes.Quantize) or (
-                isinstance(reader.op, nodes.Activation) and reader.name in inner
-            ):
+            if isinstance(reader.op, nodes.Quantize | nodes.Activation) and reader.name in inner:
                 inner.add(node.name)
     return inner

@@ -68,12 +68,23 @@ def test_files_whose_names_all_differ_match_by_structure(tmp_path):
     assert not found.quantised and not found.only_first
 
 
-@pytest.mark.parametrize("prefix", ["", "renamed/"])
-def test_of_an_8_bit_twin_the_layer_that_loses_most_comes_first(tmp_path, prefix):
-    twin = twins.write_twin(twins.write_float(tmp_path / "b.onnx", prefix, "left"), tmp_path / "twin.onnx")
+@pytest.mark.parametrize(("prefix", "form"), [("", "QDQ"), ("renamed/", "QDQ"), ("", "QOperator")])
+def test_of_an_8_bit_twin_the_layer_that_loses_most_comes_first(tmp_path, prefix, form):
+    twin = twins.write_twin(twins.write_float(tmp_path / "b.onnx", prefix, "left"), tmp_path / "twin.onnx", form)
     found = compared(twins.write_float(tmp_path / "a.onnx", outlier="left"), twin)
     nodes = {node.name: node for node in found.nodes}
     assert found.quantised and found.by_loss()[0].name == "left"
     assert all(nodes[name].compared and nodes[name].second_ms > 0 for name in twins.CONVOLUTIONS)
     assert 0 < nodes["stem"].error < 0.02 < nodes["left"].added_error
-    assert found.second.profile.conversion_ms > 0 == found.first.profile.conversion_ms
+    assert nodes["last"].added_error < nodes["last"].error
+
+
+def test_an_unfused_8_bit_layer_still_computes_in_8_bits(tmp_path):
+    twin = twins.write_twin(twins.write_float(tmp_path / "a.onnx"), tmp_path / "twin.onnx")
+    with engine.load(twin, unfused=True) as network:
+        network.run(twins.INPUT)
+        rows = {row.name: row for row in network.session.profile}
+    assert all(rows[name].dtype == "QASYMM8" for name in (*twins.CONVOLUTIONS, "sum"))
+    assert [row.type for row in rows.values() if row.converts] == ["Quantize"]
+    assert network.session.profile.conversion_ms == rows["input_QuantizeLinear"].ms
+    assert (rows["left"].weight_bytes, rows["left"].output_bytes) == (8 * 8 * 9, 8 * 16 * 16)
