@@ -2,19 +2,24 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
 from app.cli import loading
 from app.exports import ExportError
 from app.exports.picture import PICTURE_SUFFIXES, write_picture
+from app.exports.tables import Record
 from app.sources.address import is_address
 from engine.errors import OptionError
 from engine.inspection.heat import HeatMapper, heat_mapper
 from engine.networks import Network
 from engine.tensor import Array
 from engine.text import reason
+
+_WRITERS = 2
 
 
 class Annotator:
@@ -26,6 +31,7 @@ class Annotator:
         self._roots = [Path(name) for name in call.files if os.path.isdir(name)]  # noqa: PTH112 - never raises
         self._taken: set[str] = set()
         self._heat: HeatMapper | None = None
+        self._writers = ThreadPoolExecutor(_WRITERS, "annotate")
 
     def check(self, files: Sequence[str], inputs: Sequence[str | Path], *, moving: bool) -> None:
         if not self._is_folder:
@@ -41,19 +47,39 @@ class Annotator:
         """Whether the file is in the folder that is written, as what an earlier call wrote is."""
         return self._is_folder and Path(os.path.realpath(file)).is_relative_to(os.path.realpath(self._target))
 
-    def write(self, network: Network, picture: Array, file: str, seconds: float | None) -> str:
-        """From a second run, because a first one's times hold the warm-up. Returns the file that it wrote."""
+    def write(self, network: Network, picture: Array, file: str, seconds: float | None) -> Future[str]:
+        """From a second run, because a first one's times hold the warm-up. It gives the file that was written."""
         if self._call.heat and self._heat is None:
             self._heat = heat_mapper(network.model)
         result = network.classify(picture, network.model.heat_inputs if self._heat else [], whole=self._call.whole)
         heat = self._heat(result.tensors, result.top[0].index) if self._heat else None
         path = self._in_folder(file, seconds) if self._is_folder else self._target
-        write_picture(
-            path, picture, result.top, title=f"{network.name} on {network.device}", crop=result.crop,
-            profile=result.profile, heat=heat, heat_class=result.top[0] if self._heat else None,
-            nothing_fits=result.nothing_fits,
-        )  # fmt: skip
-        return str(path)
+
+        def draw() -> str:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise ExportError(f"cannot write {path}: {reason(error)}") from None
+            write_picture(
+                path, picture, result.top, title=f"{network.name} on {network.device}", crop=result.crop,
+                profile=result.profile, heat=heat, heat_class=result.top[0] if heat is not None else None,
+                nothing_fits=result.nothing_fits,
+            )  # fmt: skip
+            return str(path)
+
+        return self._writers.submit(draw)
+
+    def written(self, records: Iterable[Record], *, live: bool) -> Iterator[Record]:
+        """Each record once its picture is written. Drawing takes longest by far, so the next one is begun meanwhile."""
+        pending: deque[Record] = deque()
+        for record in records:
+            pending.append(record)
+            if live or len(pending) == _WRITERS:
+                yield _awaited(pending.popleft())
+        yield from map(_awaited, pending)
+
+    def close(self) -> None:
+        self._writers.shutdown(cancel_futures=True)
 
     def _in_folder(self, file: str, seconds: float | None) -> Path:
         live = is_address(file) or self._call.camera is not None
@@ -65,8 +91,13 @@ class Annotator:
         names = (self._target / inner.parent / f"{stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in count(1))
         path = next(name for name in names if str(name).casefold() not in self._taken)
         self._taken.add(str(path).casefold())
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ExportError(f"cannot write {path}: {reason(error)}") from None
         return path
+
+
+def _awaited(record: Record) -> Record:
+    if (writing := record.pop("annotated", None)) is None:
+        return record
+    try:
+        return record | {"annotated": writing.result()}
+    except ExportError as error:
+        return record | {"error": str(error)}

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -67,9 +68,9 @@ def classify(call: Namespace, terminal: Terminal) -> int:
 
     def records(network: Network, items: Iterable[Item]) -> Iterator[Record]:
         nonlocal status
-        for item in items:
-            record = _answer(call, network, item, expected, annotator)
-            del item  # Frees a large picture before the next is decoded.
+        # Unlike a loop, `map` lets go of a large picture before the next is decoded.
+        answers = map(partial(_answer, call, network, expected, annotator), items)
+        for record in annotator.written(answers, live=live) if annotator else answers:
             if "error" in record or (expected and record["expect"]["percent"] < 100):
                 status = FAILED
             try:
@@ -88,6 +89,8 @@ def classify(call: Namespace, terminal: Terminal) -> int:
         else:
             items = _items(call, files, videos, model, terminal)
         stack.enter_context(closing(items))
+        if annotator is not None:
+            stack.callback(annotator.close)
         if call.export is None:
             deque(records(network, items), 0)
         else:
@@ -162,7 +165,7 @@ def _sample(call: Namespace, model: Model, file: str, pictures: Iterator[Array |
 
 
 def _answer(
-    call: Namespace, network: Network, item: Item, expected: "Expectation | None", annotator: "Annotator | None"
+    call: Namespace, network: Network, expected: "Expectation | None", annotator: "Annotator | None", item: Item
 ) -> Record:
     file, sample, seconds = item
     if isinstance(sample, InputError):
@@ -181,10 +184,7 @@ def _answer(
     record |= {} if seconds is None else {"seconds": round(seconds, 6)}
     record |= {"expect": expected.check(network, result)} if expected else {}
     if annotator is not None and not isinstance(sample, dict):
-        try:
-            record["annotated"] = annotator.write(network, sample, file, seconds)
-        except exports.ExportError as error:
-            record["error"] = str(error)
+        record["annotated"] = annotator.write(network, sample, file, seconds)
     return record
 
 
