@@ -81,7 +81,7 @@ class Inference:
 
     def measure_again(self) -> None:
         with self._monitor.lock:
-            self._again = True
+            self._again, self._asked_at = True, perf_counter()
             self._monitor.changed(Change.PROFILE)
 
     def ask(self, **changes: Any) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from app.model.photos import NONE
-from engine.accessors.picture_lists import read_list
+from engine.accessors.picture_lists import folder_label, read_list
 from engine.errors import InputError
 from engine.files import replacing
 from engine.labels import Classes
@@ -117,23 +117,28 @@ def true_classes(
     """Each photo's class, and the given names that mean no single class. `names` are paths within the folder."""
     classes, truth = Classes.of(labels, None), np.full(len(names), NONE, np.int32)
     unknown: dict[str, None] = {}
-    numbers = [label for label in listed.values() if isinstance(label, int)]
+    given: list[Sequence[int | str]] = []
+    for place, name in enumerate(names if labels else ()):
+        folders = name.split(os.sep)[:-1]  # noqa: PTH206 - a tenth of pathlib's time
+        given.append([listed[place]] if place in listed else [*map(folder_label, folders[:1]), *folders[1:]])
+    numbers = {word for words in given for word in words if isinstance(word, int)}
+    # As in `nodelens validate`: numbers past the last class may be the classes' names.
+    are_names = max(numbers, default=0) >= len(labels) and all(classes.find(str(number)) for number in numbers)
     skips_background = len(labels) == 1001 and max(numbers, default=0) < 1000
 
     @cache
     def find(word: int | str) -> int:
-        if isinstance(word, int) and 0 <= word + skips_background < len(labels):
-            return word + skips_background
+        if isinstance(word, int) and not are_names:
+            return word + skips_background if 0 <= word < len(labels) else NONE
         found = classes.find(str(word))
         return found[0] if len(found) == 1 else NONE
 
-    for place, name in enumerate(names if labels else ()):
-        words: Sequence[int | str] = [listed[place]] if place in listed else name.split(os.sep)[:-1]  # noqa: PTH206
+    for place, words in enumerate(given):
         if (click := clicked.get(place)) is not None:
             is_own = 0 <= click.number < len(labels) and labels[click.number] == click.label
-            truth[place], words = click.number if is_own else find(click.label), [click.label]
+            truth[place] = click.number if is_own else find(click.label)
         else:
             truth[place] = next((index for index in map(find, words) if index != NONE), NONE)
-        if words and truth[place] == NONE:
-            unknown[str(words[-1])] = None
+        if (click or words) and truth[place] == NONE:
+            unknown[click.label if click else str(words[-1])] = None
     return truth, list(unknown)

@@ -32,7 +32,8 @@ Drag with the right button, or with Shift: pan
 Click the strip, the table or the graph: select a node
 Right-click a node or a stage: replace it with a Dummy
 Left and Right: the previous or next picture or frame
-G: the photos as a grid. Y: the answer is right. T: choose the true class. E: its heat map
+G: the photos as a grid. F5: measure again
+Y: the answer is right. T: choose the true class. E: its heat map
 Space: freeze. N: next network. W: the whole frame, or its centre
 S: take a snapshot. R: start or stop recording
 B: a second set-up beside the first, as chosen in the Compare panel

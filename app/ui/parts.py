@@ -50,9 +50,9 @@ def sentence(text: str) -> str:
 
 
 def broken(name: str, metrics: QFontMetrics, width: int) -> str:
-    """On as many lines as it needs. Qt wraps only at spaces, and most nodes' and files' names have none."""
+    """On as many lines as it needs. It also breaks between the parts of a node's or a file's name."""
     text = [""]
-    for part in re.split(r"(?<=[./;_-])|(?= \+ )", name):
+    for part in re.split(r"(?<=[./;_ -])", name):
         if text[-1] and metrics.horizontalAdvance(text[-1] + part) > width:
             text.append("")
         text[-1] += part

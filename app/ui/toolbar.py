@@ -10,6 +10,8 @@ from app.ui.commands import Commands
 from app.ui.parts import button_for
 from app.ui.state import State
 
+_WIDEST_CHOOSER = 260
+
 
 class Toolbar(QToolBar):
     def __init__(self, state: State, commands: Commands) -> None:
@@ -29,7 +31,7 @@ class Toolbar(QToolBar):
         self.addSeparator()
         for chooser in (choosers.network, choosers.target):
             chooser.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
-            chooser.setMaximumWidth(260)
+            chooser.setMaximumWidth(_WIDEST_CHOOSER)
         for widget in (choosers.network, choosers.target, choosers.threads):
             self.addWidget(widget)
         self.addWidget(button_for(choosers.fast_math, with_text=True))
@@ -48,10 +50,19 @@ class Toolbar(QToolBar):
         state.changed.connect(self._follow)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        """In a narrow window, two buttons lose their text so that none is hidden."""
+        self._fit()
+
+    def _fit(self) -> None:
+        """In a narrow window, two buttons lose their text so that none is hidden. Spare room goes to a long name."""
+        network = self.choosers.network
+        network.setMinimumWidth(0)
         self._style_texts(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         if self.sizeHint().width() > self.width():
             self._style_texts(Qt.ToolButtonStyle.ToolButtonIconOnly)
+        room = network.sizeHint().width() + self.width() - self.sizeHint().width()
+        width = max(min(network.fontMetrics().horizontalAdvance(network.currentText()) + 44, room), 0)
+        network.setMaximumWidth(max(width, _WIDEST_CHOOSER))
+        network.setMinimumWidth(width)
 
     def _style_texts(self, style: Qt.ToolButtonStyle) -> None:
         for button in self._optional_texts:
@@ -60,3 +71,4 @@ class Toolbar(QToolBar):
     def _follow(self, change: Change) -> None:
         if Change.NETWORK in change:
             self.choosers.show(self._state.snapshot.wanted)
+            self._fit()

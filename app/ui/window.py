@@ -136,7 +136,6 @@ class Window(QMainWindow):
         if presenting:
             self.error.hide()
             self.notice.hide()
-            self.state.model.gallery.show_grid(False)
         self.view.set_presenting(presenting)
         self.view.setFocus()
         self._follow(Change.SOURCE)
@@ -155,6 +154,8 @@ class Window(QMainWindow):
     def _show_pictures(self, presenting: bool) -> None:
         """As a grid, or one at a time."""
         now = self.state.snapshot
+        if presenting:
+            self.state.model.gallery.show_grid(False)
         several = len(self.filmstrip.paths) > 1 and not presenting
         in_grid = now.photos.in_grid and not presenting and bool(now.photos.paths or not now.problem)
         self.filmstrip.setVisible(several and not in_grid)

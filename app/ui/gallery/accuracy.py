@@ -8,11 +8,12 @@ from PySide6.QtWidgets import QListWidget, QListWidgetItem, QProgressBar, QPushB
 from app.model.photos import Confusion, Photos
 from app.model.snapshot import Snapshot
 from app.overlay.content import short_label
-from app.ui.parts import Text, column, describe
+from app.ui.parts import TIMES, Text, broken, column, describe
 from app.ui.state import State
 from engine.text import counted, printable
 
 MOST_CONFUSIONS = 20
+_WIDTH = 216
 _NO_TRUTH = (
     "To count mistakes, give photos their true class: name subfolders after classes, open a list, or select photos "
     "and use the buttons below."
@@ -30,7 +31,6 @@ class Accuracy(QWidget):
         describe(self.progress, "Photos classified")
         self.title = Text("Commonest confusions")
         self.confusions = QListWidget()
-        self.confusions.setWordWrap(True)
         self.confusions.setSpacing(2)
         self.confusions.setTextElideMode(Qt.TextElideMode.ElideNone)
         self.confusions.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -39,7 +39,7 @@ class Accuracy(QWidget):
         self.explain, self.all = QPushButton("True class's heat map"), QPushButton("All photos")
         top = column(self.headline, self.progress, self.counts, spacing=6)
         self.setLayout(column(top, self.title, self.confusions, 1, self.explain, self.all, margin=10, spacing=8))
-        self.setFixedWidth(216)
+        self.setFixedWidth(_WIDTH)
         self.confusions.currentRowChanged.connect(self._show_photos)
         self.confusions.itemActivated.connect(self._explain)
         self.explain.clicked.connect(self._explain)
@@ -78,8 +78,8 @@ class Accuracy(QWidget):
         for place, (truth, best, count) in enumerate(found):
             if place == self.confusions.count():
                 self.confusions.addItem(QListWidgetItem())
-            names = (printable(short_label(photos.labels[index])) for index in (truth, best))
-            self.confusions.item(place).setText(f"{count:,} \u00d7 {' taken for '.join(names)}")
+            names = " taken for ".join(printable(short_label(photos.labels[index])) for index in (truth, best))
+            self.confusions.item(place).setText(broken(f"{count:,} {TIMES} {names}", self.fontMetrics(), _WIDTH - 50))
         self.confusions.setCurrentRow(next((place for place, one in enumerate(found) if one[:2] == chosen), -1))
         self.confusions.blockSignals(False)
         self.title.setVisible(bool(found))

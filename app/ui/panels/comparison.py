@@ -146,7 +146,8 @@ class ComparePanel(Panel):
         self.verdict.say(summary[-1])
         self.verdict.setToolTip(tip("\n".join(summary)))
         self.verdict.show()
-        self.note.say(" ".join(summary[4:-1]) or _largest_difference(comparison))
+        remarks = summary[4:-1]  # After two lines for each side, which the cards have.
+        self.note.say(" ".join(remarks) or _largest_difference(comparison))
         self.note.setVisible(bool(self.note.text()))
         if self._saved is None:
             self.button.setText("Measure again")

@@ -10,7 +10,7 @@ from app.exports.report import size
 from app.model.node_rows import COLUMNS, Row
 from app.overlay import colours
 from app.overlay.figures import milliseconds
-from app.ui.parts import LEFT, RIGHT, shape_text, tip, write
+from app.ui.parts import LEFT, RIGHT, TIMES, shape_text, tip, write
 from app.ui.theme import Role, colour, faded
 from app.ui.tiles import Index
 from engine.profile import Step, beside
@@ -36,6 +36,8 @@ class NodeModel(QAbstractTableModel):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self.rows: list[Row] = []
+        self.names: list[list[str]] = []
+        """Each row's, as the lines in which it fits its column."""
         self.total_ms = self.slowest_ms = 1.0
 
     def show(self, rows: list[Row], total_ms: float) -> None:
@@ -52,7 +54,7 @@ class NodeModel(QAbstractTableModel):
     def text(self, row: Row, column: str) -> str:
         match column:
             case "Node":
-                return f"{row.name}  \u00d7{row.repeats}" if row.repeats > 1 else row.name
+                return f"{row.name}  {TIMES}{row.repeats}" if row.repeats > 1 else row.name
             case "ms" | "Spread":
                 return f"{row.ms if column == 'ms' else row.spread_ms:.3f}"
             case "Share":
@@ -121,7 +123,7 @@ class NodeDelegate(QStyledItemDelegate):
         if column == "Node":
             self._paint_mark(painter, QPointF(box.left() - MARK / 2, box.center().y()), row)
         elif column == "Share" and (row.step or not row.is_open):
-            bar = box.adjusted(0, 4, 0, -4)
+            bar = QRectF(box.left(), box.center().y() - 7, box.width(), 14)
             bar.setWidth(bar.width() * max(row.ms, 0) / model.slowest_ms)
             painter.fillRect(bar, faded(colours.of_type(row.step.type if row.step else ""), 85))
         if row.is_group and column in ("Node", "ms", "Share"):
@@ -129,8 +131,14 @@ class NodeDelegate(QStyledItemDelegate):
             font.setWeight(QFont.Weight.DemiBold)
         painter.setFont(font)
         tone = colour(Role.Text if column in ("Node", "ms", "Share") else Role.PlaceholderText)
-        cut = Qt.TextElideMode.ElideMiddle if column == "Node" else Qt.TextElideMode.ElideRight
-        write(painter, box, model.text(row, column), tone, RIGHT if column in NUMBERS else LEFT, cut)
+        if column != "Node":
+            write(painter, box, model.text(row, column), tone, RIGHT if column in NUMBERS else LEFT)
+            return
+        name, height = model.names[index.row()], painter.fontMetrics().height()
+        box.setTop(box.center().y() - len(name) * height / 2)
+        box.setHeight(height)
+        for place, line in enumerate(name):
+            write(painter, box.translated(0, place * height), line, tone, LEFT, Qt.TextElideMode.ElideMiddle)
 
     def _paint_mark(self, painter: QPainter, at: QPointF, row: Row) -> None:
         if row.step:

@@ -1,5 +1,7 @@
 """The node table: its sorting, its groups and its selection."""
 
+from functools import lru_cache
+
 from PySide6.QtCore import QModelIndex, Qt
 from PySide6.QtGui import QAction, QFont, QFontMetrics, QKeyEvent, QMouseEvent, QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QTableView
@@ -7,12 +9,14 @@ from PySide6.QtWidgets import QHeaderView, QTableView
 from app.model.node_rows import COLUMNS, Arrangement, Row
 from app.model.snapshot import Selection
 from app.ui.panels.node_model import NUMBERS, NodeDelegate, NodeModel, name_start
-from app.ui.parts import describe
+from app.ui.parts import broken, describe
 from app.ui.state import State
+from engine.text import printable
 
 _SAMPLES = {"ms": "000.000", "Share": "100.0%", "Spread": "Spread", "GFLOP/s": "GFLOP/s "}
 """What a column must have room for, where its cells change from run to run."""
 _LONGEST_MEASURED, _WIDEST = 12, 520
+_MOST_LINES, _MOST_NAMES = 5, 4096
 
 
 class NodeTable(QTableView):
@@ -24,6 +28,7 @@ class NodeTable(QTableView):
         self._following = False
         self._fitted: object = None
         self._names_width = 0
+        self._lines = lru_cache(_MOST_NAMES)(self._broken)
         describe(self, "Node table")
         self.addActions(node_actions)
         self.setTabKeyNavigation(False)
@@ -41,6 +46,7 @@ class NodeTable(QTableView):
         header.setSortIndicatorShown(True)
         header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
         header.sectionClicked.connect(self.sort_by)
+        header.sectionResized.connect(lambda section: None if section else self._wrap_names())
         self.selectionModel().currentRowChanged.connect(self._choose)
 
     def refresh(self, *, rearranged: bool = False) -> None:
@@ -56,16 +62,17 @@ class NodeTable(QTableView):
                 rows.sort(key=lambda row: before[row.key, row.places])
         self._following, self._shown = True, selection if profile else self._shown
         self.cells.show(rows, profile.total_ms if profile else 1)
-        if (place := self._row_of(selection, places)) != self.currentIndex().row():
-            across = self.horizontalScrollBar().value()
-            self.setAutoScroll(moved)
-            self.setCurrentIndex(self.cells.index(place, 0))
-            self.setAutoScroll(True)
-            self.horizontalScrollBar().setValue(across)
-        self._following = False
         if (keys := {row.key for row in rows}) != self._fitted and rows:
             self._fitted = keys
             self._fit_columns()
+        self._wrap_names()
+        if (place := self._row_of(selection, places)) != self.currentIndex().row():
+            self.setAutoScroll(False)
+            self.setCurrentIndex(self.cells.index(place, 0))
+            self.setAutoScroll(True)
+            if moved:
+                self._scroll_to_current()
+        self._following = False
 
     def sort_by(self, section: int) -> None:
         """Numbers start with the largest. The third click restores the view's own order."""
@@ -105,6 +112,13 @@ class NodeTable(QTableView):
         super().resizeEvent(event)
         if event.size().width() != event.oldSize().width():
             self._fit_names()
+        if event.size().height() <= self.visualRect(self.currentIndex()).bottom() <= event.oldSize().height():
+            self._scroll_to_current()  # The facts of the selected row have opened over it.
+
+    def _scroll_to_current(self) -> None:
+        across = self.horizontalScrollBar().value()
+        self.scrollTo(self.currentIndex())
+        self.horizontalScrollBar().setValue(across)
 
     def _row_of(self, selection: Selection | None, places: list[int]) -> int:
         """The row that gives that selection, or else the one that holds its step among its repeats."""
@@ -114,18 +128,16 @@ class NodeTable(QTableView):
         return (exact or [place for place in holders if rows[place].step and len(places) == 1] or [-1])[0]
 
     def _fit_columns(self) -> None:
-        bold = QFont(self.font())
-        bold.setWeight(QFont.Weight.DemiBold)
-        plain, heavy, cells = self.fontMetrics(), QFontMetrics(bold), self.cells
+        cells = self.cells
 
         def name_width(row: Row) -> int:
-            return name_start(row) + (heavy if row.is_group else plain).horizontalAdvance(cells.text(row, "Node")) + 4
+            return name_start(row) + self._metrics(row.is_group).horizontalAdvance(cells.text(row, "Node")) + 4
 
         self._names_width = max(map(name_width, cells.rows))
         for section, column in enumerate(COLUMNS[1:], 1):
             texts = [_SAMPLES[column]] if column in _SAMPLES else {cells.text(row, column) for row in cells.rows}
             longest = [column, *sorted(texts, key=len)[-_LONGEST_MEASURED:]]
-            width = max(map((heavy if section < 3 else plain).horizontalAdvance, longest))
+            width = max(map(self._metrics(bold=section < 3).horizontalAdvance, longest))
             self.setColumnWidth(section, min(width + 14, _WIDEST))
         self._fit_names()
 
@@ -137,6 +149,24 @@ class NodeTable(QTableView):
                 break
             room -= self.columnWidth(section)
         self.setColumnWidth(0, max(room, 120))
+
+    def _wrap_names(self) -> None:
+        cells, width, line = self.cells, self.columnWidth(0), self.fontMetrics().height()
+        cells.names = [
+            self._lines(cells.text(row, "Node"), row.is_group, width - name_start(row)) for row in cells.rows
+        ]
+        for place, name in enumerate(cells.names):
+            if (height := len(name) * line + 8) != self.rowHeight(place):
+                self.setRowHeight(place, height)
+
+    def _broken(self, name: str, bold: bool, width: int) -> list[str]:
+        *first, last = broken(printable(name), self._metrics(bold), width).split("\n", _MOST_LINES - 1)
+        return [*first, last.replace("\n", "")]
+
+    def _metrics(self, bold: bool) -> QFontMetrics:
+        font = QFont(self.font())
+        font.setWeight(QFont.Weight.DemiBold if bold else QFont.Weight.Normal)
+        return QFontMetrics(font)
 
     def _choose(self, index: QModelIndex) -> None:
         if index.isValid() and not self._following:

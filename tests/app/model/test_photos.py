@@ -63,6 +63,12 @@ def test_a_click_comes_before_a_list_and_that_before_a_subfolder():
     assert true_classes(["background", *labels], ["1"], {0: 0}, {})[0].tolist() == [1]
 
 
+def test_a_subfolders_number_is_a_class_number_unless_it_can_only_be_a_name():
+    names = [str(Path(folder, "a.jpg")) for folder in "12"]
+    assert true_classes(["1", "2", "3"], names, {}, {})[0].tolist() == [1, 2]
+    assert true_classes(["1", "2"], names, {}, {})[0].tolist() == [0, 1]
+
+
 def test_a_list_tells_photos_of_one_name_apart_by_their_folders(tmp_path):
     photos = [str(tmp_path / name) for name in ("a/1.jpg", "b/1.jpg", "b/2.jpg")]
     (file := tmp_path / "list.csv").write_text("file,class\nb\\1.jpg,cat\n1.jpg,dog\nelse/2.jpg,7\n")

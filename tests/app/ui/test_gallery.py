@@ -59,7 +59,7 @@ def test_a_folder_opens_as_a_grid_whose_confusions_lead_to_the_true_classs_heat_
     assert shown(user) == ["green/1.png"] and user.now.photos.wrong.sum() == 3
 
     confusions = accuracy.confusions
-    assert confusions.item(0).text() == "2 \u00d7 blue taken for red"
+    assert confusions.item(0).text().replace("\n", "") == "2 \u00d7 blue taken for red"
     user.click(confusions.viewport(), confusions.visualItemRect(confusions.item(0)).center())
     assert shown(user) == ["blue/2.png", "blue/3.png"] and not filters.search.text()
     user.click(accuracy.explain)

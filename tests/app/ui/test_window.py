@@ -1,5 +1,6 @@
 """The window as a whole: its fit, its manners, and what it remembers."""
 
+import json
 import sys
 from collections import Counter
 
@@ -9,9 +10,11 @@ from PySide6.QtGui import QTextDocument
 from PySide6.QtWidgets import (
     QAbstractItemView,
     QComboBox,
+    QDockWidget,
     QHeaderView,
     QLabel,
     QLineEdit,
+    QMainWindow,
     QMessageBox,
     QSlider,
     QToolButton,
@@ -68,6 +71,24 @@ def test_theme_setup_overlay_and_panels_are_remembered(start, red):
     assert again.screen(again.window.toolbar).mean() > 190 and not again.commands.strip.isChecked()
     assert again.window.graph.seen and again.window.workspace.docks["Graph"].titleBarWidget() is None
     assert not again.window.isFullScreen()
+
+
+def test_a_layout_that_was_stored_with_five_panels_opens_with_all_as_tabs(start, red, tmp_path):
+    old, docks = QMainWindow(), []
+    for name in PANELS[:5]:
+        docks.append(QDockWidget(name, old, objectName=name))
+        old.addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, docks[-1])
+        if docks[1:]:
+            old.tabifyDockWidget(docks[0], docks[-1])
+    old.show()
+    docks[3].raise_()
+    layout = bytes(old.saveState(1).toBase64().data()).decode()
+    old.deleteLater()
+    (tmp_path / "settings.json").write_text(json.dumps({"version": 1, "docks": layout}))
+    window = start(red).window
+    tabs = window.tabifiedDockWidgets(window.workspace.docks["Frames"])
+    assert {dock.objectName() for dock in tabs} == set(PANELS) - {"Frames"}
+    assert [name for name, dock in window.workspace.docks.items() if dock.widget().seen] == ["Frames"]
 
 
 def test_the_panels_can_be_put_away_and_come_back_as_they_were(start, red):
