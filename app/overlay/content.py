@@ -34,8 +34,9 @@ def heading(title: str, *, meaningless: bool, unsure: bool, nothing_fits: bool =
 
 
 def short_label(label: str) -> str:
-    """ImageNet lists synonyms after a comma. Any other label is the user's own, and stays whole."""
-    return label.split(", ")[0] if label.casefold() in _imagenet() else label
+    """ImageNet lists synonyms after a comma. A label that starts with none of its classes stays whole."""
+    first, comma, _ = label.partition(", ")
+    return first if comma and first.casefold() in _imagenet() else label
 
 
 @cache

@@ -13,8 +13,15 @@ from app.ui.parts import broken, describe
 from app.ui.state import State
 from engine.text import printable
 
-_SAMPLES = {"ms": "000.000", "Share": "100.0%", "Spread": "Spread", "GFLOP/s": "GFLOP/s "}
-"""What a column must have room for, where its cells change from run to run."""
+_SAMPLES = {
+    "ms": "000.000",
+    "Share": "100.0%",
+    "Memory": "000.0 MB",
+    "Weights": "000.0 MB",
+    "Spread": "000.000",
+    "GFLOP/s": "0000.0",
+}
+"""What a column must have room for, where its cells are numbers."""
 _LONGEST_MEASURED, _WIDEST = 12, 520
 _MOST_LINES, _MOST_NAMES = 5, 4096
 
