@@ -13,6 +13,8 @@ FEWEST_TO_TELL = 5
 NOISE_IN_TURNS, NOISE_APART = 0.03, 0.10
 """What runs cannot average away: two plans lie elsewhere in memory, and on another day the clock speed differs too."""
 _MOST_WAITING = 0.1
+_TIME_SLICE_MS = 2.0
+"""Waking the threads takes less, and losing a core to another program more."""
 _MOST_SPREAD = 0.3
 """Of the total, where the system does not say how long threads waited."""
 
@@ -63,6 +65,8 @@ class Timing(RunProfile):
 
         *spreads, _, spread = (Spread(*column) for column in percentiles.T.tolist())
         unsteady = waiting_ms > _MOST_WAITING * median if delays else spread.p75 - spread.p25 > _MOST_SPREAD * median
+        if delays and len(runs) < FEWEST_TO_TELL:  # There are no quartiles yet by which to find a wait.
+            unsteady = float(np.mean(delays)) > max(_MOST_WAITING * median, _TIME_SLICE_MS)
         return Timing(
             runs[0].steps, work[:-1], median, arena_bytes=runs[-1].arena_bytes, runs=len(runs), spread=spread,
             spreads=spreads, waiting_ms=waiting_ms, busy=crowded or unsteady,

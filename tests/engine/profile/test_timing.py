@@ -44,6 +44,10 @@ def test_a_wait_for_a_core_leaves_the_rows_only_if_the_system_saw_it():
     assert worked.ms.sum() == pytest.approx(10) and worked.waiting_ms == 0 and not worked.busy
 
 
+def test_one_run_that_lost_its_core_is_busy():
+    assert Timing.of([run(9, 2, 3, delay=8.0)]).busy and not Timing.of([run(0.1, 0.2, 0.3, delay=0.2)]).busy
+
+
 def test_with_no_word_from_the_system_a_wide_spread_means_busy():
     assert Timing.of([run(ms, 0, 0) for ms in (1, 1, 2, 3, 4)]).busy
     assert not Timing.of([run(ms, 0, 0) for ms in (1, 1, 1.1, 1.1, 9)]).busy
