@@ -9,12 +9,13 @@ import pytest
 import engine
 from engine import Options
 from engine.backends.cpu.isa import available
-from tests import operators
+from tests import operators, quantized
 from tests.shared import test_reference
 from tests.shared.conftest import reference  # noqa: F401
 
 HALVES = os.environ.get("EMULATED_CPU") != "cortex-a53"
 """Whether the processor has float16 arithmetic, without which fast math is float32."""
+BYTE_DOT = {"cortex-a53": "smlal", "cortex-a76": "sdot", "max": "smmla"}[os.environ.get("EMULATED_CPU", "cortex-a76")]
 ARITHMETIC = ["float32", "float16"] if HALVES else ["float32"]
 QUICK = {
     "float32": {
@@ -29,6 +30,12 @@ QUICK = {
     },
     "float16": {"convolution", "pointwise", "shufflenet"},
 }
+QUICK_CODES = {
+    ("pointwise", "s8"),
+    ("padded", "u8"),
+    ("weights with a zero point", "u8"),
+    ("expand and depthwise", "s8"),
+}
 PHOTO_STEPS = {"mobilenetv3_small_100": 10, "mobilenetv3_large_100": 40, "efficientnet_b0": 67, "resnet18": 100}
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -36,6 +43,7 @@ ROOT = Path(__file__).resolve().parents[1]
 def test_the_processor_is_recognised():
     (isa,) = available()
     assert (isa.name, isa.machine.fast_type) == ("NEON", "float16" if HALVES else None)
+    assert isa.machine.byte_dot == BYTE_DOT
 
 
 @pytest.mark.parametrize(
@@ -48,6 +56,19 @@ def test_the_processor_is_recognised():
 )
 def test_operators(name, arithmetic):
     operators.build(name).check(Options("neon", threads=2, fast_math=arithmetic == "float16"))
+
+
+@pytest.mark.parametrize(
+    ("case", "storage"),
+    [
+        pytest.param(case, storage, marks=() if (case, storage) in QUICK_CODES else pytest.mark.slow)
+        for case in quantized.CASES
+        for storage in quantized.TYPES
+    ],
+)
+def test_8_bit_layers(case, storage):
+    with quantized.only_integers():
+        quantized.check(case, storage, Options("neon", threads=2))
 
 
 def test_pictures():

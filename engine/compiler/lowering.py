@@ -236,7 +236,7 @@ class Lowering:
                     layer = problems.fully_connected(link.anchor, rows, epilogue), problems.as_pixels(target)
                 else:
                     layer = problems.convolution(link.anchor, vector, (), epilogue), target
-                layers.append((self._with_precision(layer[0]), layer[1]))
+                layers.append((self._with_precision(replace(layer[0], quantization=None)), layer[1]))
                 vector = target
         if layers:
             self._kernels += self._scheduler.chain(ChainProblem(self._channels_last(source), averages, tuple(layers)))

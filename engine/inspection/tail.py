@@ -19,6 +19,8 @@ from engine.tensor import Array, Shape
 _STEP = 1e-6
 """A central difference in float64 is exact to float32, and needs no second table of activations."""
 _MOVES = nodes.Identity | nodes.Flatten | nodes.Reshape | nodes.Permute | nodes.Slice | nodes.Concatenate | nodes.Mean
+_CODES = nodes.Quantize | nodes.Dequantize
+"""Rounding has no useful derivative, so the gradient passes straight through it."""
 _ELEMENTWISE = nodes.Activation | nodes.Scale | nodes.BatchNormalization | nodes.Eltwise
 
 
@@ -35,7 +37,7 @@ class Tail:
             raise GraphError(f"no heat map for {graph.name}: its logits do not depend on {start!r}")
         for node in self._nodes:
             if not (
-                isinstance(node.op, _MOVES | _ELEMENTWISE | nodes.LayerNormalization)
+                isinstance(node.op, _MOVES | _CODES | _ELEMENTWISE | nodes.LayerNormalization)
                 or self._is_layer(node)
                 or self._is_pool(node)
             ):
@@ -105,7 +107,7 @@ class Tail:
             result = np.zeros(node.spec.shape, np.float32)
             result[needed] = node.op.compute([inputs[0][needed]], weights)
             return result
-        return node.op.compute(inputs, weights).astype(np.float32, copy=False)
+        return node.op.compute(inputs, weights).astype(node.spec.dtype.numpy, copy=False)
 
     def _reach(self, node: Node, needed: Array) -> list[Array]:
         """Like `_derive`, but it gives values that are not zero wherever a derivative may not be."""
@@ -124,7 +126,7 @@ class Tail:
     def _derive(self, node: Node, inputs: list[Array], gradient: Array) -> list[Array]:
         """The gradient at each input, from that at the output."""
         op, weights, x = node.op, self._weights(node.name), inputs[0]
-        if isinstance(op, _MOVES):
+        if isinstance(op, _MOVES | _CODES):
             return _moved(op, self._shapes(node), gradient)
         if self._is_layer(node):
             matrix, given = weights["weight"].reshape(node.spec.shape[1], -1), _rows(gradient)

@@ -275,6 +275,10 @@ class Builder:
         kind = Type(scalars[0].type.element, len(scalars))
         return scalars[0] if len(scalars) == 1 else self.pure("vector", kind, *scalars)
 
+    def concatenate(self, low: Value, high: Value) -> Value:
+        """Of two vectors of one type. For the CPU backend only."""
+        return self.pure("concatenate", Type(low.type.element, 2 * low.type.lanes), low, high)
+
     def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
         """`a * b + c`, fused where the machine can."""
         return self.apply("fma", a, b, c)

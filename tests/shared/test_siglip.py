@@ -2,22 +2,18 @@
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import engine
+from engine.labels import class_names
 from engine.networks import timm
 from engine.networks.siglip import text_encoder
 from engine.options import quiet
+from tests.shared.test_teaching import KINDS
 
 
 @pytest.fixture
 def phrases(shared):
     return (shared / "reference/siglip/phrases.txt").read_text(encoding="utf-8").splitlines()
-
-
-def is_tall(file):
-    with Image.open(file) as picture:
-        return picture.height > picture.width
 
 
 def test_tokens_and_text_embeddings(shared, phrases):
@@ -27,26 +23,35 @@ def test_tokens_and_text_embeddings(shared, phrases):
     np.testing.assert_allclose(encoder.embeddings(phrases, quiet), expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
 
-ROUNDING = pytest.mark.xfail(strict=True, reason="16-bit arithmetic moves one probability by 0.018")
-
-
 @pytest.mark.parametrize(
-    ("count", "tall", "options"),
-    [
-        (3, False, {}),
-        *(pytest.param(100, False, o, marks=pytest.mark.slow) for o in ({}, {"target": "cl"})),
-        pytest.param(100, False, {"fast_math": True}, marks=[pytest.mark.slow, ROUNDING]),
-        pytest.param(100, True, {}, marks=pytest.mark.slow),
-    ],
+    ("count", "options"),
+    [(3, {}), *(pytest.param(100, o, marks=pytest.mark.slow) for o in ({}, {"target": "cl"}, {"fast_math": True}))],
     ids=str,
 )
-def test_probabilities(shared, phrases, count, tall, options):
-    folder = shared / "reference"
-    files = [folder / "images" / name for name in (folder / "list.txt").read_text().split()[::2][:100]]
-    chosen = [i for i, file in enumerate(files) if is_tall(file) == tall][:count]
+def test_probabilities(shared, phrases, count, options):
+    folder, chosen = shared / "reference", range(count)
+    files = [folder / "images" / name for name in (folder / "list.txt").read_text().split()[::2]]
     powers = np.exp(np.load(folder / "siglip/logits.npy")[chosen].astype(float))
     with engine.load("siglip", classes=phrases, prompt="{}", **options) as network:
         ours = np.array([network.classify(files[i]).probabilities for i in chosen])
     apart = np.abs(ours - powers / powers.sum(1, keepdims=True)).max()
     print(f"\non {network.device}: probabilities within {apart:.4f}")
     assert apart <= 0.01
+
+
+@pytest.mark.slow
+def test_nothing_fits(shared):
+    """Each photo against lists of ImageNet's names, with and without its own, and against broad kinds."""
+    rows = [line.split() for line in (shared / "reference/list.txt").read_text().splitlines()]
+    numbers, imagenet = [int(number) for _, number in rows], class_names("imagenet", 1000)
+    with engine.load("siglip", classes=[*(imagenet[n] for n in numbers), *KINDS], fast_math=True) as network:
+        results = (network.classify(shared / "reference/images" / name, ["classes"]) for name, _ in rows)
+        fits = np.array([result.tensors["classes"][0] for result in results]) >= network.model.least_logit
+    named, random = fits[:, : len(rows)], np.random.default_rng(0)
+    kinds = np.array([[number in own for own in KINDS.values()] for number in numbers])
+    figures = {"named": named.diagonal().mean(), "of a kind": fits[:, len(rows) :][kinds].mean()}
+    for count in (3, 10, 30):
+        lists = [random.choice(np.delete(row, i), count, False) for i, row in enumerate(named) for _ in range(10)]
+        figures[f"absent from {count}"] = 1 - np.any(lists, 1).mean()
+    print("\nThe rule is right for:", ", ".join(f"{name} {share:.0%}" for name, share in figures.items()))
+    assert figures["named"] >= 0.9 and figures["absent from 3"] >= 0.85

@@ -10,11 +10,11 @@ from engine.teaching.storage import start_lesson
 
 # By ImageNet's class numbers. The kinds are model-labelled.
 KINDS = {
-    "dog": range(151, 269),
-    "bird": [*range(7, 25), *range(80, 101), *range(127, 147)],
-    "reptile": range(33, 69),
-    "insect or spider": [*range(70, 78), *range(300, 327)],
-    "vehicle": (405, 450, 510, 561, 565, 595, 665, 671, 675, 690, 705, 751, 780, 820, 867, 895),
+    "a dog": range(151, 269),
+    "a bird": [*range(7, 25), *range(80, 101), *range(127, 147)],
+    "a reptile": range(33, 69),
+    "an insect or a spider": [*range(70, 78), *range(300, 327)],
+    "a vehicle": (405, 450, 510, 561, 565, 595, 665, 671, 675, 690, 705, 751, 780, 820, 867, 895),
     "food": range(924, 970),
 }
 OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in BUILT_IN if name != BACKBONE]

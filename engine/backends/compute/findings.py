@@ -21,6 +21,7 @@ OPTIONAL_PATHS = {
     "sub-groups": OptionalPath("subgroups", False, False),
     "launch bounds": OptionalPath("launch_bounds", False, False),
     "mapped staging": OptionalPath("mapped_staging", False, False),
+    "integer dot products": OptionalPath("byte_dot", None, False),
     "float16": OptionalPath("fast_type", None, True),
     "float16 arithmetic": OptionalPath("half_arithmetic", False, True),
     "matrix units": OptionalPath("matrix_units", False, True),

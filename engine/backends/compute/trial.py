@@ -23,6 +23,8 @@ from engine.kernels.common.machine import Gpu
 from engine.kernels.gpu.workgroups import WorkGroupKernel
 from engine.options import Options, quiet
 from engine.stream import Stream
+from engine.tensor import qasymm8, qasymm8_signed
+from engine.weights import Weight
 
 _PICTURE = np.random.default_rng(0).integers(0, 256, (37, 45, 3), np.uint8)
 _BUSY_PASSES = 4096
@@ -43,6 +45,8 @@ def run_trial(question: str) -> None:
         _compare(graph, plan, 1e-2 if options.fast_math and driver.machine.fast_type else 1e-4)
         if plan.left_float16_range():
             raise TargetError("it finds ordinary values out of float16's range")
+        if driver.machine.byte_dot:
+            _check_codes(open_driver(options), findings)
         if driver.machine.kernel_clock:
             findings = findings._replace(kernel_tick=_kernel_tick(plan))
         verdict: dict[str, object] = {"findings": findings}
@@ -87,6 +91,23 @@ def _compare(graph: Graph, plan: Plan, tolerance: float) -> None:
     found, expected = plan.read(outputs[-1]), oracle.read(outputs[-1])
     if not (right and np.abs(found - expected).max() <= tolerance * expected.max()):
         raise TargetError("it computes wrong answers")
+
+
+def _check_codes(driver: Driver, findings: Findings) -> None:
+    """Sums of products of 8-bit codes, unsigned and signed, are exact."""
+    findings.apply(driver)
+    random, s = np.random.default_rng(0), Stream("self-check")
+    weight, feeds = Weight.quantized(random.integers(-128, 128, (8, 8, 3, 3), np.int8), 1.0), {}
+    for dtype in (qasymm8(1, 200), qasymm8_signed(1, -3)):
+        feeds[dtype.name] = random.integers(0, 256, (1, 8, 4, 4), np.uint8).view(dtype.numpy)
+        s.input((1, 8, 4, 4), dtype.name, dtype=dtype).add(nodes.Dequantize())
+        s.add(nodes.Convolution(8, 3, 1, 1), weight=weight).output(f"sums of {dtype}")
+    outputs = [node.name for node in s.graph.outputs]
+    plans = plan_on(driver, s.graph, outputs, False, covering(), quiet), reference.ReferencePlan(s.graph, outputs)
+    for plan in plans:
+        plan.run(feeds)
+    if not all(np.array_equal(plans[0].read(name), plans[1].read(name)) for name in outputs):
+        raise TargetError("its integer dot products are wrong")
 
 
 def _kernel_tick(plan: QueuePlan) -> float:

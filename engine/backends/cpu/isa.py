@@ -1,6 +1,8 @@
 """Instruction sets, and which of them this processor has."""
 
+import ctypes
 import platform
+import sys
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -23,8 +25,11 @@ class Isa:
     """The x86 instruction for pairs of int16; None for plain arithmetic."""
     widest_dot: int = 0
     """The lanes of its widest dot product instruction."""
+    byte_dot: str | None = None
+    """The instruction for quads of bytes."""
 
 
+_AT_HWCAP2, _HWCAP2_I8MM = 26, 1 << 13
 _X86 = Machine(4, 16, fast_type="int16", fused_dot=False, byte_dot="pmaddwd")
 SSE = Isa("SSE4.2", _X86, "x86-64-v2", dot="pmaddwd", widest_dot=4)
 AVX2 = Isa("AVX2", replace(_X86, lanes=8), "x86-64-v3", dot="pmaddwd", widest_dot=8)
@@ -37,13 +42,33 @@ def with_vnni(isa: Isa) -> Isa:
     # Without the tuning flag, LLVM splits the instruction in two to shorten a chain that the tile already hides.
     features = "avx512vnni" if isa.machine.lanes == 16 else "avxvnni", "fast-dpwssd"
     return replace(
-        isa, machine=replace(isa.machine, fused_dot=True, byte_dot="vpdpbusd"), features=features, dot="vpdpwssd"
+        isa,
+        machine=replace(isa.machine, fused_dot=True, byte_dot="vpdpbusd"),
+        features=features,
+        dot="vpdpwssd",
+        byte_dot="vpdpbusd",
     )
 
 
 def with_sdot(isa: Isa) -> Isa:
     machine = replace(isa.machine, byte_dot="sdot")
-    return replace(isa, machine=machine, features=(*isa.features, "dotprod"), widest_dot=4)
+    return replace(isa, machine=machine, features=(*isa.features, "dotprod"), widest_dot=4, byte_dot="sdot")
+
+
+def with_i8mm(isa: Isa) -> Isa:
+    """Of one that has `sdot`."""
+    return replace(isa, machine=replace(isa.machine, byte_dot="smmla"), features=(*isa.features, "i8mm"))
+
+
+def _has_i8mm() -> bool:
+    """NumPy does not report it."""
+    if sys.platform == "linux":
+        return bool(ctypes.CDLL(None).getauxval(_AT_HWCAP2) & _HWCAP2_I8MM)
+    if sys.platform == "darwin":
+        found, size = ctypes.c_int(0), ctypes.c_size_t(4)
+        ctypes.CDLL(None).sysctlbyname(b"hw.optional.arm.FEAT_I8MM", ctypes.byref(found), ctypes.byref(size), None, 0)
+        return bool(found.value)
+    return False
 
 
 @cache
@@ -54,7 +79,9 @@ def available() -> list[Isa]:
         simd = np.show_config("dicts")["SIMD Extensions"]
         extensions = {*simd.get("baseline", ()), *simd.get("found", ())}
         neon = NEON_FP16 if "ASIMDHP" in extensions else NEON
-        return [with_sdot(neon) if "ASIMDDP" in extensions else neon]
+        if "ASIMDDP" not in extensions:
+            return [neon]
+        return [with_i8mm(with_sdot(neon)) if _has_i8mm() else with_sdot(neon)]
     has = {name for name, present in llvm.get_host_cpu_features().items() if present}
     found = []
     if has >= {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"}:

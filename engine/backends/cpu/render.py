@@ -172,6 +172,12 @@ class _Renderer:
                 lanes = ", ".join(f"i32 {lane}" for lane in extra)
                 mask = f"<{len(extra)} x i32> <{lanes}>"
                 return f"shufflevector {_typed(operands[0])}, {_type(operands[0].type)} poison, {mask}"
+            case "concatenate":
+                mask = ", ".join(f"i32 {lane}" for lane in range(result.type.lanes))
+                return f"shufflevector {', '.join(map(_typed, operands))}, <{result.type.lanes} x i32> <{mask}>"
+            case "matrix_int8":
+                terms = [("<16 x i8>", self._let(f"bitcast {_typed(value)} to <16 x i8>")) for value in operands[:2]]
+                return self._call(kind, "aarch64.neon.smmla.v4i32.v16i8", (kind, _name(operands[2])), *terms)
             case "splat":
                 one = self._let(f"insertelement {kind} poison, {_typed(operands[0])}, i32 0")
                 return f"shufflevector {kind} {one}, {kind} poison, <{result.type.lanes} x i32> zeroinitializer"
@@ -192,11 +198,12 @@ class _Renderer:
         count = 32 // _bits(elements[0])
         narrow = _type(Type(elements[0], count * lanes))
         terms = [(narrow, self._let(f"bitcast {_typed(value)} to {narrow}")) for value in (a, b)]
-        instruction = self._isa.dot if op == "dot_int16" else self._isa.machine.byte_dot
+        instruction = self._isa.dot if op == "dot_int16" else self._isa.byte_dot
         if instruction is not None and lanes <= self._isa.widest_dot and lanes in _DOTS[instruction]:
             if instruction == "pmaddwd":
                 return f"add {_typed(total)}, {self._let(self._call(kind, _DOTS[instruction][lanes], *terms))}"
-            return self._call(kind, _DOTS[instruction][lanes], (kind, _name(total)), *terms)
+            operands = terms[::-1] if instruction == "sdot" else terms  # Only its second can be one lane of a register.
+            return self._call(kind, _DOTS[instruction][lanes], (kind, _name(total)), *operands)
         wide = _type(Type("int32", count * lanes))
         left, right = (
             self._let(f"{_conversion(element, 'int32')} {narrow} {name} to {wide}")

@@ -102,6 +102,7 @@ def machine(handle: Any, threads: int | None) -> Machine:
             local_bytes=handle.local_mem_size, fast_local=local, half_arithmetic="cl_khr_fp16" in extensions,
             subgroups=not {"cl_khr_subgroups", "cl_intel_subgroups"}.isdisjoint(extensions),
             launch_bounds=nvidia > 0, matrix_units=nvidia >= 8 or forced == "gpu-matrix",
+            byte_dot="dp4a" if nvidia >= 7 or "cl_khr_integer_dot_product" in extensions else None,
         )  # fmt: skip
     cores, lanes = usable_cores(), min(handle.native_vector_width_float, 16)
     arm = any(word in handle.version for word in ("aarch64", "arm64"))

@@ -68,6 +68,17 @@ static inline ushort narrow1(float x) { ushort bits; vstore_half_rte(x, 0, (half
 CONVERSIONS(2, 1)
 CONVERSIONS(4, 2)
 """
+_BYTE_DOTS = """
+#ifdef NVIDIA
+#define BYTE_DOT(name, types) static inline int name(int a, int b, int c) { \\
+    int d; asm("dp4a." types " %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c)); return d; }
+BYTE_DOT(dot_uint8, "u32.s32")
+BYTE_DOT(dot_int8, "s32.s32")
+#else
+#define dot_uint8(a, b, c) (dot_4x8packed_us_int(a, b) + (c))
+#define dot_int8(a, b, c) (dot_4x8packed_ss_int(a, b) + (c))
+#endif
+"""
 _SUBGROUPS = """
 #ifdef cl_khr_subgroups
 #pragma OPENCL EXTENSION cl_khr_subgroups : enable
@@ -81,6 +92,7 @@ def source(machine: Machine) -> str:
     if isinstance(machine, Gpu):
         parts += [_HALVES] if machine.fast_type else []
         parts += [_SUBGROUPS] if machine.subgroups else []
+        parts += [_BYTE_DOTS] if machine.byte_dot else []
         parts += [_MATRIX] if machine.matrix_units else []
     return "".join(parts)
 

@@ -195,6 +195,10 @@ class _OpenClRenderer(Renderer):
                 return f"FETCH({self._address(extra[0], operands[0], extra[1])}, 2);"
             case "widen" | "narrow":
                 return f"{op}{operands[0].type.lanes}({x})"
+            case "dot_uint8" | "dot_int8" if result is not None:
+                lanes = range(result.type.lanes)
+                each = [[self.swizzle(v, [i]) if len(lanes) > 1 else self.name(v) for v in operands] for i in lanes]
+                return self.construct(result.type, [f"{op}({', '.join(words)})" for words in each])
             case "subgroup_reduce":
                 return f"sub_group_reduce_{extra}({x})"
             case "matrix_multiply_add":

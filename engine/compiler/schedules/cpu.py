@@ -11,7 +11,7 @@ from engine.compiler.schedules.candidates import Candidate, Schedule
 from engine.ir.sizes import ceil_div, even_parts
 from engine.ir.views import View
 from engine.kernels.common import postops
-from engine.kernels.common.code_precision import code_precision
+from engine.kernels.common.code_precision import CODE_PRECISIONS, CodePrecision, code_precisions
 from engine.kernels.common.depthwise import DepthwiseWeights
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Machine
@@ -165,11 +165,9 @@ def _precisions(problem: ConvProblem, terms: int) -> list[Precision]:
     return list(dict.fromkeys([narrowest(problem.precision.a_type, terms), FLOAT32]))
 
 
-def _code_precisions(machine: Machine, problem: ConvProblem) -> list[Precision]:
-    """For a layer whose input and weights are both codes."""
-    a, b = postops.coded_type(problem.prologue, problem.source), problem.quantization
-    found = None if a is None or b is None else code_precision(machine.byte_dot, a, b.zero_points, problem.terms)
-    return [found] if found else []
+def _code_precisions(machine: Machine, problem: ConvProblem) -> list[CodePrecision]:
+    found = code_precisions(CODE_PRECISIONS.get(machine.byte_dot or "", ()), problem)
+    return [precision for precision in found if precision.m_pack == 1 or problem.outputs >= machine.lanes]
 
 
 def _band_sizes(machine: Machine, total: int) -> list[int]:

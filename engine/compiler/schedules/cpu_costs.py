@@ -7,7 +7,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from engine.ir.sizes import ceil_div, even_parts
+from engine.ir.sizes import ceil_div, even_parts, round_up
 from engine.kernels.common import postops
 from engine.kernels.common.machine import Machine
 from engine.kernels.common.precision import Precision
@@ -47,6 +47,8 @@ def _step(machine: Machine, precision: Precision, pixels: int, vectors: int) -> 
     B streams from L2, whose bandwidth limits a tile with few pixels.
     """
     registers_wide = ceil_div(vectors, precision.n_pack)
+    if precision.m_pack > 1:  # Each instruction does two steps, and each pair of pixels takes one more to join.
+        return max(round_up(pixels, 2) * (registers_wide + 0.5) / 4, 0.3 * (2 * registers_wide + pixels), 2) + 0.2
     products = pixels * registers_wide * (1.25 if precision.scaled and not machine.fused_dot else 1)
     loads = registers_wide + pixels / (4 if machine.by_element else 1)
     bound = max(products / 2, loads * 0.6, registers_wide * (1.2 + 0.09 * machine.lanes), 4)
@@ -73,9 +75,12 @@ def best_tile(machine: Machine, precision: Precision, length: int, shortest: int
         temporaries = 1 if precision.scaled and not machine.fused_dot else 0
         free = machine.registers - registers_wide - temporaries
         most = free // (registers_wide + 1) if machine.by_element else (free - 1) // registers_wide
+        if precision.m_pack > 1:  # Each vector has two registers of B, and each pair of pixels one of A.
+            most = (free - registers_wide - 2) // registers_wide // 2 * 2
         # Only the lower half of NEON's registers can give a lane of 16 bits.
         if most := min(most, 8 if precision.word_bytes == 2 else 14, shortest):
-            tiles.append((even_parts(length, most), min(registers_wide * precision.n_pack, vectors)))
+            pixels = min(round_up(even_parts(length, most), precision.m_pack), most)
+            tiles.append((pixels, min(registers_wide * precision.n_pack, vectors)))
     return min(tiles, key=lambda tile: _tiles(machine, precision, length, tile[0], tile[1], vectors))
 
 

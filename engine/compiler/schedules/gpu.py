@@ -26,6 +26,7 @@ from engine.kernels.gpu.chain import Chain
 from engine.kernels.gpu.convolution import Tiled
 from engine.kernels.gpu.depthwise import FusedWindow, TiledWindow
 from engine.kernels.gpu.gemm import Tile
+from engine.kernels.gpu.operand_b import dot_precision
 from engine.kernels.gpu.range_guard import Destination
 from engine.kernels.gpu.reductions import GroupReduce
 from engine.kernels.gpu.workgroups import FlatLaunch
@@ -46,7 +47,8 @@ def convolution_candidates(machine: Gpu, problem: ConvProblem, target: View) -> 
         return [Tiled.of(machine, problem, target, tile)]
 
     for estimate, tile in gpu_tiles.ranked(machine, Product.of(machine, problem)):
-        yield Candidate(estimate, _parameters("tiled", problem, tile), partial(make, tile))
+        if not (tile.staged and dot_precision(machine, problem)):
+            yield Candidate(estimate, _parameters("tiled", problem, tile), partial(make, tile))
 
 
 def window_candidates(machine: Gpu, problem: WindowProblem) -> Iterator[Candidate]:

@@ -1,5 +1,6 @@
 """Products of 8-bit codes, summed exactly in int32: one entry for each kind of instruction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -7,7 +8,9 @@ import numpy as np
 
 from engine.ir.builder import Value
 from engine.ir.functions import ROUNDER
+from engine.kernels.common.postops import coded_type
 from engine.kernels.common.precision import Precision
+from engine.kernels.common.problems import ConvProblem
 from engine.tensor import Array, DataType
 
 _MOST_TERMS = 2**31 // (255 * 255)
@@ -84,17 +87,27 @@ class Sdot(Quads):
     a_type, instruction = "int8", "dot_int8"
 
 
-CODE_PRECISIONS: dict[str, tuple[type[CodePrecision], type[CodePrecision]]] = {
-    "pmaddwd": (Pairs, Pairs),
+@dataclass(frozen=True)
+class Mmla(Sdot):
+    """Arm's `i8mm`: two pixels by two channels, over eight terms. It needs vectors of four channels."""
+
+    m_pack, instruction = 2, "matrix_int8"
+
+
+CODE_PRECISIONS: dict[str, tuple[type[CodePrecision], ...]] = {
+    "pmaddwd": (Pairs,),
     "vpdpbusd": (Vnni, Pairs),
-    "smlal": (Widening, Widening),
+    "smlal": (Widening,),
     "sdot": (Sdot, Widening),
+    "smmla": (Mmla, Sdot, Widening),
 }
-"""For weights with no zero point, and for those with one."""
+"""What a CPU with each instruction can use, the fastest first."""
 
 
-def code_precision(byte_dot: str | None, a: DataType, b_zero_points: Array, terms: int) -> CodePrecision | None:
-    if byte_dot is None or terms > _MOST_TERMS:
-        return None
-    symmetric, asymmetric = CODE_PRECISIONS[byte_dot]
-    return asymmetric(a) if b_zero_points.any() else symmetric(a)
+def code_precisions(kinds: Sequence[type[CodePrecision]], problem: ConvProblem) -> list[CodePrecision]:
+    """Those that suit a layer whose input and weights are both codes, down to the first that suits any shape."""
+    a, b = coded_type(problem.prologue, problem.source), problem.quantization
+    if a is None or b is None or problem.terms > _MOST_TERMS:
+        return []
+    usable = [kind(a) for kind in kinds if not (issubclass(kind, Quads) and b.zero_points.any())]
+    return usable[: 2 if usable and usable[0].m_pack > 1 else 1]

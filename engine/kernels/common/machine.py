@@ -16,7 +16,7 @@ class Machine:
     fused_dot: bool = True
     """Whether a 16-bit multiply-add is one instruction, and so needs no spare register."""
     byte_dot: str | None = None
-    """How it multiplies 8-bit codes: a key of `CODE_PRECISIONS`, or None for in float32."""
+    """How it multiplies 8-bit codes: on a CPU a key of `CODE_PRECISIONS`, and on a GPU `dp4a`. None is in float32."""
     l1_bytes: int = 32 * 1024
     l2_bytes: int = 512 * 1024
     """Of the largest cache that a core does not share."""

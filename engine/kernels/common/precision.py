@@ -29,6 +29,8 @@ class Precision:
     """Terms of a sum in one word."""
     n_pack: ClassVar[int] = 1
     """Float32 vectors of outputs whose accumulators fit in one register."""
+    m_pack: ClassVar[int] = 1
+    """Pixels in one multiply-add, which then takes as many words of each."""
     flush_interval: ClassVar[int | None] = None
     """Words after which an accumulator must be added to a float32 sum and cleared."""
 
@@ -45,6 +47,11 @@ class Precision:
     def a_zero(self) -> int:
         """What stands for zero in A."""
         return 0
+
+    @property
+    def k_alignment(self) -> int:
+        """Terms that are always read together."""
+        return self.k_pack * self.m_pack
 
     @property
     def float_words(self) -> int:

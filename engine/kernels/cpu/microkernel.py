@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine.ir.builder import ALIGNMENT, Buffer, Builder, Int, Value, Variable
-from engine.ir.sizes import ceil_div
+from engine.ir.sizes import ceil_div, round_up
 from engine.ir.views import part_start, vector_starts
 from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.machine import Machine
@@ -28,6 +28,8 @@ class Activations:
     pixel: int
     taps: Shape = ()
     scale: Value | None = None
+    pixel_scale: Callable[[Int, Int], Value] | None = None
+    """In its place, one for each line and pixel."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Microkernel:
 
     @property
     def words(self) -> int:
-        return ceil_div(self.k_size, self.precision.k_pack)
+        return round_up(self.k_size, self.precision.k_alignment) // self.precision.k_pack
 
     @property
     def steps(self) -> int:
@@ -99,7 +101,7 @@ class Microkernel:
         if isinstance(precision, CodePrecision) and scales is not None:
             steps = scales.astype(float) * precision.a.scale
             bias = bias - steps * precision.a_zero * codes.sum((3, 4), np.int64)
-        if spare := -self.k_size % precision.k_pack:
+        if spare := -self.k_size % precision.k_alignment:
             codes = np.pad(codes, [*[(0, 0)] * 4, (0, spare)])
         words = np.ascontiguousarray(codes).view(precision.word_type).reshape(*lead, -1)
         affine = np.stack(np.broadcast_arrays(steps, bias), 2, dtype=np.float32)
@@ -109,7 +111,8 @@ class Microkernel:
         for first in range(0, len(channels), width):
             chosen = channels[first : first + width]
             panel = packed[:, first * column : (first + width) * column].reshape(*lead[:2], -1, len(chosen))
-            panel[:, :, : self.steps] = words[:, :, chosen].swapaxes(2, 3)
+            rows = words[:, :, chosen].swapaxes(2, 3)
+            panel[:, :, : self.steps] = _in_blocks(rows) if precision.m_pack > 1 else rows
             panel[:, :, self.steps :] = (
                 affine.take(chosen, 3).view(precision.word_type).reshape(*lead[:2], -1, len(chosen))
             )
@@ -148,6 +151,8 @@ class Microkernel:
                 affine = self._scale_and_bias(matrix, vectors, vector) if self.precision.scaled else None
                 for pixel in range(self.pixels):
                     value = sums[pixel][vector]
+                    if a.pixel_scale is not None:
+                        value = value * a.pixel_scale(line, first + pixel)
                     if affine:
                         value = k.fma(value, affine[0] if a.scale is None else affine[0] * a.scale, affine[1])
                     finish(line, first + pixel, vector, value)
@@ -167,7 +172,7 @@ class Microkernel:
         initial = (
             zeros if precision.scaled else [self._scale_and_bias(matrix, vectors, v, [1])[0] for v in range(vectors)]
         )
-        sums = [[Variable(first) for first in initial] for _ in range(self.pixels)]
+        sums = [[Variable(first) for first in initial] for _ in range(round_up(self.pixels, precision.m_pack))]
         # Accumulators are flushed to float32 sums in scratch memory, since the registers are full.
         flushes = precision.flush_interval is not None and self.steps > precision.flush_interval
         totals = k.allocate("float32", self.pixels * width) if flushes else None
@@ -176,6 +181,9 @@ class Microkernel:
                 totals.store(place, k.constant(0, lanes))
 
         def as_float32(pixel: int, vector: int) -> Value:
+            if precision.m_pack > 1:
+                halves = [sums[pixel // 2 * 2 + half][vector].value for half in range(2)]
+                return k.vector([x.shuffle([pixel % 2 * 2 + i]) for x in halves for i in range(2)]).to("float32")
             register, first = divmod(vector * lanes, most)
             return sums[pixel][register].value.shuffle(range(first, first + lanes)).to("float32")
 
@@ -185,6 +193,9 @@ class Microkernel:
                 next_matrix.prefetch(step * prefetch_words + line)
             values = [[total.value for total in row] for row in sums]
             pixels = [source.at(pixel * a.pixel) for pixel in range(self.pixels)]
+            if precision.m_pack > 1:
+                _assign(sums, self._block_steps(pixels, matrix.at(step * width), count, values))
+                return
             held = [precision.load_a(pixel, 0, count) for pixel in pixels] if by_element and count in (2, 4) else []
             for i in range(count):
                 w = [matrix.load((step + i) * width + first, size) for first, size in registers]
@@ -195,6 +206,8 @@ class Microkernel:
 
         def k_block(source: Buffer, step: Int, count: int) -> None:
             unroll = 4 if by_element or self.pixels * vectors <= 16 else 2
+            if precision.scaled and not self.machine.fused_dot and self.machine.registers <= 16:
+                unroll = 1  # Unrolled, LLVM puts off the last step's additions and spills their products.
             whole = count // unroll * unroll if count > 4 or by_element else 0
             if whole:
                 with k.loop(whole, step=unroll) as i:
@@ -222,6 +235,24 @@ class Microkernel:
             [totals.load(p * width + v * lanes, lanes) if totals else as_float32(p, v) for v in range(vectors)]
             for p in range(self.pixels)
         ]
+
+    def _block_steps(self, pixels: list[Buffer], b: Buffer, count: int, sums: list[list[Value]]) -> list[list[Value]]:
+        """Two steps at a time. The two rows of `sums` of a pair of pixels hold each vector's low and high channels."""
+        k, precision, vectors = b.builder, self.precision, len(sums[0])
+        for i in range(0, count, 2):
+            w = [[b.load(((i + half) * vectors + v) * 4, 4) for v in range(vectors)] for half in range(2)]
+            for first in range(0, len(pixels), 2):
+                pair = [precision.load_a(pixels[min(first + p, len(pixels) - 1)], i, 2) for p in range(2)]
+                a = k.concatenate(*pair)
+                for row, words in zip(sums[first : first + 2], w, strict=True):
+                    row[:] = [precision.multiply_add(a, *operands) for operands in zip(words, row, strict=True)]
+        return sums
+
+
+def _in_blocks(rows: Array) -> Array:
+    """For `_block_steps`: each vector's first two channels in one row of a pair, and its others in the next."""
+    *lead, steps, channels = rows.shape
+    return rows.reshape(*lead, steps // 2, 2, channels // 4, 2, 2).swapaxes(-4, -2).swapaxes(-2, -1).reshape(rows.shape)
 
 
 def _assign(variables: Sequence[Sequence[Variable]], values: Sequence[Sequence[Value]]) -> None:

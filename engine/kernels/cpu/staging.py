@@ -15,11 +15,13 @@ from engine.kernels.common.postops import PostOps
 from engine.kernels.common.precision import Precision, magnitude
 from engine.kernels.cpu.microkernel import Activations
 from engine.kernels.cpu.scaling import DynamicScales
-from engine.nodes.window import WindowAxis
+from engine.nodes.window import POINT, WindowAxis
 from engine.tensor import Shape
 
 _UNROLL = 6
 """Vectors in one pass of a copying loop."""
+_PIXEL_SCALES_FROM = 1024
+"""Input channels. So long a sum leaves A few bits, and a scale for each pixel then costs next to nothing."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class InputBand:
         padded = any(window_axis.padded for window_axis in (self.axis_h, self.axis_w))
         scattered = not self.planar and self.source.strides[1] != 1 and self.channels > 1
         # A row that ends inside a word would be read past its end.
-        converted = self.source.element != self.precision.a_type or self.k_size % self.precision.k_pack > 0
+        converted = self.source.element != self.precision.a_type or self.k_size % self.precision.k_alignment > 0
         return padded or scattered or converted or bool(self.prologue)
 
     @property
@@ -67,7 +69,7 @@ class InputBand:
         """The strides of the channels, rows and columns that the microkernel reads."""
         if not self.copied:
             return self.source.strides[1], self.source.strides[2], self.source.strides[3]
-        k_pack, width = self.precision.k_pack, self.axis_w.input_extent(self.columns)
+        k_pack, width = self.precision.k_alignment, self.axis_w.input_extent(self.columns)
         if self.planar:
             row = round_up(width + k_pack - 1, k_pack)
             return self.axis_h.input_extent(self.rows) * row, row, 1
@@ -103,6 +105,9 @@ class InputBand:
         band = k.allocate(
             self.precision.a_type, (self.channels if self.planar else 1) * self.axis_h.input_extent(self.rows) * row
         )
+        if self._scales_each_pixel:
+            scales = self._stage_pixels(k, key, band, (batch, group * self.channels, first), rows)
+            return Activations(band, *steps, pixel_scale=lambda y, x: scales.scale(y * self.columns + x))
         scales = DynamicScales(k, self.precision)
         count = (rows - 1) * self.axis_h.stride + self.axis_h.span
         with k.once_for(key):
@@ -117,6 +122,35 @@ class InputBand:
                 for place, x in vectors:
                     band.store(place, x if gain is None else self.precision.quantize_a(x, gain))
         return Activations(band, *steps, scales.scale() if self.precision.dynamic else None)
+
+    @property
+    def _scales_each_pixel(self) -> bool:
+        """A few of a transformer's tokens are hundreds of times larger than the rest."""
+        pointwise = self.axis_h == self.axis_w == POINT
+        return self.precision.dynamic and pointwise and self.channels >= _PIXEL_SCALES_FROM
+
+    def _stage_pixels(
+        self, k: Builder, key: Int, band: Buffer, corner: tuple[Int, Int, Int], rows: Int
+    ) -> DynamicScales:
+        (batch, first_channel, top), (_, row, column), lanes = corner, self.strides, self._lanes
+        scales, span = DynamicScales(k, self.precision, self.rows * self.columns), 4 * lanes
+
+        def vectors(y: Int, x: Int) -> Iterator[list[tuple[Int, Value]]]:
+            with k.loop(ceil_div(self.channels, span)) as block:
+                channels = [part_start(k, block, span, self.channels) + i for i in range(0, span, lanes)]
+                places = [(batch, first_channel + channel, top + y, x) for channel in channels]
+                values = [postops.apply(self.prologue, self.source.load(k, place, lanes), place) for place in places]
+                yield list(zip(channels, values, strict=True))
+
+        with k.once_for(key), k.loop(rows) as y, k.loop(self.columns) as x:
+            peaks = Variable(k.constant(0, lanes, "int32"))
+            for some in vectors(y, x):
+                peaks.value = k.max(reduce(k.max, (magnitude(value) for _, value in some)), peaks.value)
+            gain = scales.fit(peaks.value, y * self.columns + x)
+            for some in vectors(y, x):
+                for channel, value in some:
+                    band.store(y * row + x * column + channel, self.precision.quantize_a(value, gain))
+        return scales
 
     @property
     def _width(self) -> int:

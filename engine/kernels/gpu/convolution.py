@@ -23,7 +23,8 @@ class Tiled(WorkGroupKernel):
 
     @staticmethod
     def of(machine: Gpu, problem: ConvProblem, target: View, tile: Tile) -> "Tiled":
-        return Tiled(machine, OperandA.of(problem), Gemm.of(machine, problem, tile), Destination.of(target))
+        gemm = Gemm.of(machine, problem, tile)
+        return Tiled(machine, OperandA.of(problem, as_codes=gemm.b.are_codes), gemm, Destination.of(target))
 
     @property
     def label(self) -> str:

@@ -115,7 +115,8 @@ class FusedWindow(_GpuWindow, WorkGroupKernel):
         assert isinstance(producer, ConvProblem)
         patches = ceil_div(height, patch[0]) * ceil_div(width, patch[1])
         means = View.channels_last((batch, channels, patches, 1), machine.lanes) if problem.partial_means else None
-        own = OperandA.of(producer), Gemm.of(machine, producer, tile), patch, means
+        gemm = Gemm.of(machine, producer, tile)
+        own = OperandA.of(producer, as_codes=gemm.b.are_codes), gemm, patch, means
         return FusedWindow(*_GpuWindow._fields(machine, problem, pixels), *own)  # type: ignore[call-arg]
 
     @property

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
+
 from engine.ir.builder import INDEX, WARP, Builder, Int, Value, Variable
 from engine.ir.sizes import ceil_div, even_parts
 from engine.kernels.common import postops
@@ -16,7 +18,7 @@ from engine.kernels.common.machine import Gpu
 from engine.kernels.common.postops import PostOps
 from engine.kernels.common.problems import ConvProblem
 from engine.kernels.gpu.operand_a import Pixels, Reader
-from engine.kernels.gpu.operand_b import OperandB, matrix_steps, quads_per_lane
+from engine.kernels.gpu.operand_b import OperandB, dot_precision, matrix_steps, quads_per_lane
 from engine.kernels.gpu.range_guard import Output, RangeGuard
 from engine.kernels.gpu.workgroups import reduce_columns
 
@@ -102,6 +104,8 @@ class Gemm:
 
     @staticmethod
     def of(machine: Gpu, problem: ConvProblem, tile: Tile) -> "Gemm":
+        if (codes := dot_precision(machine, problem)) and not tile.staged:
+            return Gemm(OperandB.of_codes(machine, problem, codes), problem.epilogue, tile, "int32", None)
         half = problem.precision.scaled and machine.half_arithmetic and not tile.matrix
         checked = problem.norm_epsilon is not None or (problem.source.half and not problem.prologue)
         guard = RangeGuard() if half or (tile.matrix and not checked) else None
@@ -192,6 +196,11 @@ class Gemm:
         each, channels = self.b.step_size, self.b.inputs
         channel = k.min(step * each, channels - each) if ragged or channels % each else step * each
         x, inside = read(row, tap, first + channel, each)
+        if self.b.are_codes:
+            word = x.bits_as("int32")
+            padding = np.full(4, self.b.precision.a_zero, x.type.element).view(np.int32).item()
+            word = word if inside is None else k.select(inside, word, padding)
+            return k.select(k.value(step, INDEX) < self.b.steps, word, 0) if ragged else word
         if ragged:
             inside = _all(inside, k.value(step, INDEX) < self.b.steps)
         x = x.bits_as("float16") if (x.type.element, self.element) == ("uint16", "float16") else x.widened()
@@ -199,8 +208,9 @@ class Gemm:
 
     def _sums(self, k: Builder, chunks: Iterator[tuple[int, Fetch]]) -> list[Value]:
         """A float16 accumulator is flushed to a float32 one after each chunk."""
-        t, narrow = self.tile, self.element != "float32"
-        totals = [Variable(k.constant(0.0, self.b.lanes)) for _ in range(t.pixels * t.vectors)]
+        t, narrow = self.tile, self.element == "float16"
+        multiply_add, kind = (self.b.precision.multiply_add, "int32") if self.b.are_codes else (k.fma, "float32")
+        totals = [Variable(k.constant(0.0, self.b.lanes, kind)) for _ in range(t.pixels * t.vectors)]
         for steps, fetch in chunks:
             sums = [Variable(k.constant(0.0, self.b.lanes, self.element)) for _ in totals] if narrow else totals
             with k.loop(steps, unroll=steps) as step:
@@ -208,12 +218,12 @@ class Gemm:
                 for (i, j), total in zip(product(range(t.pixels), range(t.vectors)), sums, strict=True):
                     value = total.value
                     for channel, row in enumerate(weights):
-                        value = k.fma(inputs[i].shuffle([channel]), row[j], value)
+                        value = multiply_add(inputs[i].shuffle([channel]), row[j], value)
                     total.value = value
             if narrow:
                 for total, partial in zip(totals, sums, strict=True):
                     total.value = total.value + partial.value.to("float32")
-        return [total.value for total in totals]
+        return [total.value.to("float32") for total in totals]
 
     def _direct(
         self, k: Builder, read: Reader, left: Int, part: Int, rows: Sequence[Int], columns: Sequence[Int]
@@ -233,7 +243,8 @@ class Gemm:
             def fetch(i: Int) -> tuple[list[Value], list[list[Value]]]:
                 step = first_step + i * split + channel_part
                 inside = k.min(step, b.steps - 1) if ragged else step
-                weights = [[b.load(k, self.element, tap, inside, c, v) for v in vectors] for c in range(b.step_size)]
+                words = range(b.step_size // b.precision.k_pack)
+                weights = [[b.load(k, self.element, tap, inside, c, v) for v in vectors] for c in words]
                 return [self._inputs(k, read, row, tap, step, first, ragged) for row in rows], weights
 
             yield chunk, fetch

@@ -30,10 +30,14 @@ class OperandA:
     axis_w: WindowAxis
     prologue: PostOps
     norm_epsilon: float | None
+    as_codes: bool
+    """Whether the reader gives a tensor's own codes."""
 
     @staticmethod
-    def of(problem: ConvProblem) -> "OperandA":
-        return OperandA(problem.source, problem.axis_h, problem.axis_w, problem.prologue, problem.norm_epsilon)
+    def of(problem: ConvProblem, *, as_codes: bool = False) -> "OperandA":
+        return OperandA(
+            problem.source, problem.axis_h, problem.axis_w, problem.prologue, problem.norm_epsilon, as_codes
+        )
 
     def reader(self, k: Builder, pixels: Pixels, rows: int, group_size: int) -> Reader:
         """For a tile of `rows`. Every work-item must call this."""
@@ -50,7 +54,9 @@ class OperandA:
 
             def load(first: Int, lanes: int) -> Value:
                 place = batch, first, *seen
-                x = (self.source.load_stored if self.source.half else self.source.load)(k, place, lanes)
+                x = (self.source.load_stored if self.source.half or self.as_codes else self.source.load)(
+                    k, place, lanes
+                )
                 if self.prologue:
                     x = postops.apply(self.prologue, x.widened(), place)
                 return normalise(row, x.widened()) if normalise else x

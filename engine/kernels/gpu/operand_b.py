@@ -1,16 +1,18 @@
 """Operand B of a product on a GPU: packed if it is constant, and read in place if it is computed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from engine.ir.builder import INDEX, WARP, Builder, Int, Value
 from engine.ir.sizes import ceil_div
 from engine.ir.views import View, part_start, vector_starts
+from engine.kernels.common.code_precision import CodePrecision, Sdot, Vnni, code_precisions
 from engine.kernels.common.machine import Machine
 from engine.kernels.common.precision import Precision
 from engine.kernels.common.problems import ConvProblem
 from engine.tensor import Array
+from engine.weights import Weight
 
 _STEP = 4
 
@@ -42,6 +44,33 @@ class OperandB:
         sizes = problem.groups, problem.inputs, problem.outputs, lanes, problem.axis_h.kernel * problem.axis_w.kernel
         return OperandB(values, View.of(problem.bias), scale, precision, *sizes)
 
+    @staticmethod
+    def of_codes(machine: Machine, problem: ConvProblem, precision: CodePrecision) -> "OperandB":
+        """As (taps, steps, 1, vectors, lanes) of words, each with a step's four codes."""
+        assert problem.quantization is not None
+        scales, weight = Weight.of(problem.quantization.scales), problem.constant_weight
+        codes = Weight.derive("codes", weight.shape, lambda w, s: np.rint(w / s[:, None, None, None]), weight, scales)
+        plain = OperandB.of(machine, replace(problem, weight=codes))
+        assert plain.values.storage.weight is not None
+        taps, steps, _, vectors, lanes = plain.values.shape
+
+        def words(packed: Array) -> Array:
+            return np.ascontiguousarray(np.moveaxis(packed, 2, -1), np.int8).view(np.int32)
+
+        def shifted(bias: Array, codes: Array, scales: Array) -> Array:
+            return np.asarray(bias - codes.sum((1, 2, 3), float) * scales * (precision.a.scale * precision.a_zero))
+
+        values = View.constant(
+            "words", (taps, steps, 1, vectors, lanes), words, plain.values.storage.weight, element="int32"
+        )
+        bias = View.constant(("shifted", precision), scales.shape, shifted, problem.bias, codes, scales)
+        scale = View.of(problem.quantization.scales * np.float32(precision.a.scale))
+        return replace(plain, values=values, bias=bias, scale=scale, precision=precision)
+
+    @property
+    def are_codes(self) -> bool:
+        return isinstance(self.precision, CodePrecision)
+
     @property
     def step_size(self) -> int:
         return min(_STEP, self.inputs)
@@ -71,6 +100,14 @@ class OperandB:
         if self.inputs % self.step_size == 0:
             return weight
         return k.select(k.value(first + row, INDEX) < step * self.step_size, 0.0, weight)
+
+
+def dot_precision(machine: Machine, problem: ConvProblem) -> CodePrecision | None:
+    """For a layer that can use the device's integer dot product: it reads whole words of a tensor's own codes."""
+    source = problem.source
+    if machine.byte_dot is None or source.coded is None or problem.prologue or problem.inputs % _STEP:
+        return None
+    return next(iter(code_precisions([Vnni if source.element == "uint8" else Sdot], problem)), None)
 
 
 def quads_per_lane(inputs: int) -> int:

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import pytest
 
-from engine import Options, nodes
+from engine import Options, Stream, nodes
 from engine.backends.cpu import isa, jit, runner
 from engine.backends.cpu.render import render
 from engine.compiler import compile_graph
 from engine.compiler.schedules import cpu as schedules
 from engine.kernels.common.precision import narrowest
-from tests import operators
+from tests import operators, quantized
 from tests.cpu_harness import instruction_set, random_schedule
 from tests.random_graphs import RandomGraph
 
@@ -52,17 +52,61 @@ def assembly(source, chosen, triple):
     return machine.emit_assembly(jit.optimised(source, machine))
 
 
-def inner_loop(layer, chosen, triple, fast_math, instruction):
+def inner_loop(layer, chosen, triple, fast_math, instruction, codes=None):
     """Of the loops of one block, the instructions of that with the most multiply-adds."""
     channels, side, op = LAYERS[layer]
     b = operators.Bench()
     b.out(b.inner(1, channels, side, side), op)
-    sources = [render(kernel.build(), "kernel", chosen) for kernel in kernels(b.root.graph, chosen, fast_math)]
+    graph = b.root.graph
+    if codes is not None:
+        s = quantized.rounded(Stream().input((1, channels, side, side)), codes(0.1, 3), "in")
+        s = quantized.conv(op.channels, op.window_axes[0].kernel, op.window_axes[0].stride)(quantized.stored(s), codes)
+        graph = quantized.rounded(s, codes(0.1, 3), "out").output().graph
+    sources = [render(kernel.build(), "kernel", chosen) for kernel in kernels(graph, chosen, fast_math)]
     text = "".join(assembly(source, chosen, triple) for source in sources)
     loops = re.findall(r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\t\S+\t.*\1\n)", text, re.MULTILINE)
     bodies = [[line.strip() for line in body.splitlines() if not line.startswith("\t.")] for _, body in loops]
     products = [body for body in bodies if not any(re.match(r"st|vmov\w+\t%\w+, .*\((?!%rsp)", line) for line in body)]
     return max(products or bodies, key=lambda body: sum(instruction in line for line in body))
+
+
+def cycles_of(loop, core):
+    if not (mca := shutil.which("llvm-mca-19") or shutil.which("llvm-mca")):
+        pytest.skip("llvm-mca is absent: install llvm-19")
+    command = [mca, f"-mtriple={ARM}", f"-mcpu={core}", "-iterations=200"]
+    report = subprocess.run(command, input="\n".join(loop), text=True, capture_output=True, check=True).stdout
+    return int(re.search(r"Total Cycles: +(\d+)", report)[1]) / 200
+
+
+@pytest.mark.parametrize(
+    ("chosen", "instruction", "core"),
+    [
+        (isa.NEON, "smlal", "cortex-a53"),
+        (isa.with_sdot(isa.NEON_FP16), "sdot", "neoverse-n1"),
+        (isa.with_i8mm(isa.with_sdot(isa.NEON_FP16)), "smmla", "neoverse-n2"),
+    ],
+)
+@pytest.mark.parametrize("layer", ["1x1", "3x3, stride 2"])
+def test_the_8_bit_neon_inner_loop_is_near_its_cores_peak(layer, chosen, instruction, core):
+    """The peak is that of the loop's multiply-adds with nothing between them."""
+    with quantized.only_integers():
+        loop = inner_loop(layer, chosen, ARM, False, instruction, quantized.TYPES["s8"])
+    products = [line for line in loop if line.startswith(instruction)]
+    share = cycles_of(products, core) / cycles_of(loop, core)
+    print(f"{layer} on {core}: {share:.1%} of the peak, {dict(Counter(line.split()[0] for line in loop))}")
+    assert len(products) >= 16 and not [line for line in loop if re.search(r"\b[qdsh]\d+, \[sp|^st", line)]
+    # An A53's loads take its one issue slot, and `smmla` needs each pair of pixels joined in a register.
+    assert share >= {"smlal": 0.65, "sdot": 0.85, "smmla": 0.75}[instruction]
+
+
+@pytest.mark.parametrize(
+    ("chosen", "instruction"),
+    [(isa.AVX2, "vpmaddwd"), (isa.with_vnni(isa.AVX2), "vpdpbusd"), (AVX512_VNNI, "vpdpbusd")],
+)
+def test_the_8_bit_x86_inner_loop_has_no_spills_and_cannot_saturate(chosen, instruction):
+    loop = inner_loop("1x1", chosen, X86, False, instruction, quantized.TYPES["u8"])
+    assert sum(instruction in line for line in loop) >= 16
+    assert not [line for line in loop if re.search(r"pmaddubsw|\(%rsp\).*%[yz]mm|%[yz]mm.*\(%rsp\)", line)]
 
 
 @pytest.mark.parametrize("fast_math", [False, True], ids=["float32", "float16"])
@@ -76,12 +120,8 @@ def test_the_neon_inner_loop_is_near_a_cortex_a76s_peak(layer, fast_math, monkey
         re.search(r"\.8h, v\d+\.h\[\d\]$" if fast_math else r"\.4s, v\d+\.s\[\d\]$", line) for line in products
     ), products
     assert not [line for line in loop if re.search(r"\b[qdsh]\d+, \[sp|^st", line)], "it spills"
-    if not (mca := shutil.which("llvm-mca-19") or shutil.which("llvm-mca")):
-        pytest.skip("llvm-mca is absent: install llvm-19")
     # LLVM describes the Cortex-A76's pipelines under the name of its server twin, and gives `cortex-a76` an A57's.
-    command = [mca, f"-mtriple={ARM}", "-mcpu=neoverse-n1", "-iterations=200"]
-    report = subprocess.run(command, input="\n".join(loop), text=True, capture_output=True, check=True).stdout
-    share = len(products) / 2 / (int(re.search(r"Total Cycles: +(\d+)", report)[1]) / 200)
+    share = len(products) / 2 / cycles_of(loop, "neoverse-n1")
     print(f"{layer}: {share:.1%} of two multiply-adds a cycle, {dict(Counter(line.split()[0] for line in loop))}")
     assert share >= 0.85
 
@@ -151,6 +191,14 @@ def test_a_network_stands_alone(system, fast_math):
     b.out(s, nodes.Convolution(96), nodes.DepthwiseConvolution(5), nodes.Pooling("average"), nodes.Softmax())
     for kernel in kernels(s.graph, chosen, fast_math):
         check_stands_alone(render(kernel.build(), "kernel", chosen), *SYSTEMS[system])
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_8_bit_layers_stand_alone(system):
+    chosen = SYSTEMS[system][0]
+    for case in ("padded", "expand and depthwise", "table"):
+        for kernel in kernels(quantized.graph_of(case, "s8"), chosen, False):
+            check_stands_alone(render(kernel.build(), "kernel", chosen), *SYSTEMS[system])
 
 
 @pytest.mark.slow

@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import engine
 from engine import InputError, Options, Session, Stream, nodes
 from engine.backends import cpu
 from engine.backends.compute.driver import SCHEDULES
 from engine.backends.cpu import isa
-from engine.kernels.common.code_precision import CODE_PRECISIONS
+from engine.backends.opencl import hardware
+from engine.inspection.heat import GradCam
 from engine.tensor import qasymm8
 from engine.weights import Weight
 from tests import quantized
@@ -44,15 +46,15 @@ def test_on_the_cpu(case, storage):
     quantized.check(case, storage, Options("cpu", threads=2, fast_math=storage == "s8"))
 
 
-@pytest.mark.parametrize("instruction", CODE_PRECISIONS)
+@pytest.mark.parametrize("instruction", ["pmaddwd", "vpdpbusd", "smlal", "sdot"])
 @pytest.mark.parametrize(("case", "storage"), both_types(PRODUCTS))
 def test_each_instructions_operands(case, storage, instruction, monkeypatch):
     """Packing, staging and zero points are the instruction's own. Its arithmetic is spelt out in plain vectors."""
     own = isa.available()[0]
     machine = replace(own.machine, byte_dot=instruction)
-    if instruction in ("smlal", "sdot", "smmla"):
+    if instruction in ("smlal", "sdot"):
         machine = replace(machine, lanes=4, registers=32, by_element=True)
-    monkeypatch.setattr(cpu, "choose", lambda device: replace(own, machine=machine, widest_dot=0))
+    monkeypatch.setattr(cpu, "choose", lambda device: replace(own, machine=machine, byte_dot=None))
     with quantized.only_integers():
         profile = quantized.check(case, storage, Options("cpu", threads=2))
     assert any("q8" in row.kernel for row in profile)
@@ -66,6 +68,22 @@ def test_on_drivers(case, storage, target, monkeypatch):
         target = "cl"
     needs(target)
     quantized.check(case, storage, Options(target, fast_math=storage == "s8"))
+
+
+@pytest.mark.parametrize(("case", "storage"), both_types(["pointwise", "wide", "grouped"]))
+def test_a_drivers_integer_dot_product(case, storage, monkeypatch):
+    """Intel's runtime has the extension."""
+    monkeypatch.setenv(SCHEDULES, "gpu-local")
+    intel = [device for device in engine.devices() if device.target == "cl" and "Intel" in identity_of(device)]
+    if not intel:
+        pytest.skip("Intel's OpenCL runtime is absent")
+    profile = quantized.check(case, storage, Options("cl", device=intel[0].index))
+    assert any("tiled q8" in row.kernel for row in profile)
+
+
+def identity_of(device):
+    found = hardware.find()[device.index]
+    return "" if device.problem else found.handle.platform.name
 
 
 def test_tensors_stay_codes_and_the_profile_has_each_rows_type():
@@ -93,3 +111,12 @@ def test_codes_in_and_codes_out():
 def test_a_wrong_quantised_weight_is_refused(dtype, scales):
     with pytest.raises(InputError, match="takes"):
         Weight.quantized(np.zeros((2, 4), dtype), scales)
+
+
+def test_a_heat_map_passes_through_an_8_bit_head():
+    dtype, weight = quantized.TYPES["u8"](0.02, 0), Weight.quantized(np.eye(2, dtype=np.int8) * 100, 0.01)
+    s = quantized.rounded(Stream().input((1, 2, 1, 4), "features").add(nodes.Pooling("average")), dtype, "pooled")
+    s.add(nodes.Flatten()).add(nodes.FullyConnected(2), weight=weight, bias=np.zeros(2, np.float32))
+    features = np.array([[[[2, 1, 0, 0]], [[0, 0, 0, 1]]]], np.float32)
+    heat = GradCam(quantized.rounded(s, dtype, "logits").graph, "features", "logits.dq")
+    np.testing.assert_allclose([heat(features, index)[0] for index in (0, 1)], [[1, 0.5, 0, 0], [0, 0, 0, 1]])

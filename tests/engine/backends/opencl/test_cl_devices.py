@@ -91,10 +91,16 @@ def test_limits_and_optional_paths_come_from_the_device(monkeypatch):
     assert paths() == ["float16"]
     assert paths(extensions="x cl_khr_fp16 cl_khr_subgroups") == ["sub-groups", "float16", "float16 arithmetic"]
     nvidia = {"extensions": "cl_nv_device_attribute_query"}
-    assert paths(**nvidia, compute_capability_major_nv=7) == ["kernel clock", "launch bounds", "float16"]
+    assert paths(**nvidia, compute_capability_major_nv=7) == [
+        "kernel clock",
+        "launch bounds",
+        "integer dot products",
+        "float16",
+    ]
     assert paths(**nvidia, compute_capability_major_nv=8) == [
         "kernel clock",
         "launch bounds",
+        "integer dot products",
         "float16",
         "matrix units",
     ]
