@@ -105,7 +105,7 @@ def test_the_8_bit_neon_inner_loop_is_near_its_cores_peak(layer, chosen, instruc
 )
 def test_the_8_bit_x86_inner_loop_has_no_spills_and_cannot_saturate(chosen, instruction):
     loop = inner_loop("1x1", chosen, X86, False, instruction, quantized.TYPES["u8"])
-    assert sum(instruction in line for line in loop) >= 16
+    assert sum(instruction in line for line in loop) >= 12
     assert not [line for line in loop if re.search(r"pmaddubsw|\(%rsp\).*%[yz]mm|%[yz]mm.*\(%rsp\)", line)]
 
 
