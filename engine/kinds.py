@@ -13,7 +13,7 @@ class Kind(NamedTuple):
 
 PICTURE = Kind("a picture", "give it to `nodelens classify`, or open it in the window")
 OTHER_PICTURE = Kind("a picture in a format that cannot be read", "save it as JPEG or PNG")
-VIDEO = Kind("a video", "open it in the window, with `nodelens FILE`")
+VIDEO = Kind("a video", "open it in the window, with `nodelens FILE`, or give it to `nodelens classify`")
 ONNX = Kind("an ONNX file", "give it with --network")
 SAFETENSORS = Kind("a network's weights", "give it with --network, beside its config.json, or with --data")
 TFLITE = Kind("a TensorFlow Lite network", "give it with --network")
@@ -22,7 +22,7 @@ KERAS = Kind(
 )
 ARCHIVE = Kind("an archive or a pickled checkpoint", "unpack it, or export it to ONNX. Pickles are never read")
 NUMPY = Kind("a NumPy array", "`nodelens classify` takes it as an input if its name ends in .npy, or with --expect")
-PROFILE = Kind("a profile that NodeLens exported", "to compare two set-ups, use `nodelens compare` with --vs-* options")
+PROFILE = Kind("a profile that NodeLens exported", "give it to `nodelens compare` with --vs-profile")
 PREDICTIONS = Kind("a file of predictions that NodeLens exported", "open it in a spreadsheet or an editor")
 TRACE = Kind("a trace", "open it in Perfetto")
 CONFIG = Kind("a network's config", "give its folder with --network")

@@ -179,3 +179,7 @@ class Accessor:
         A weight with a fingerprint is read only when the cache lacks its packed form.
         """
         return None
+
+    def itemsize(self, name: str) -> int:
+        """The bytes in which a value of that weight is stored."""
+        return 4

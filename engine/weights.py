@@ -40,6 +40,8 @@ class Weight:
     load: Callable[[], Array] = field(repr=False, compare=False)
     quantization: Quantization | None = field(default=None, repr=False, compare=False, kw_only=True)
     """`load` gives the numbers all the same. A derived weight has none."""
+    itemsize: int = field(default=4, repr=False, compare=False, kw_only=True)
+    """The bytes of a value in its file. A derived weight has those of its first source."""
 
     @staticmethod
     def of(array: Array) -> "Weight":
@@ -69,12 +71,16 @@ class Weight:
         fingerprint = source.fingerprint(Tensor(name, spec))
         if fingerprint is None:
             return Weight.of(load())
-        return Weight(spec.shape, digest(fingerprint, spec), cache(load) if spec.size <= _LARGEST_KEPT else load)
+        loader = cache(load) if spec.size <= _LARGEST_KEPT else load
+        return Weight(spec.shape, digest(fingerprint, spec), loader, itemsize=source.itemsize(name))
 
     @staticmethod
     def derive(recipe: object, shape: Shape, make: Callable[..., Array], *sources: "Weight") -> "Weight":
         """`make` of the sources' values. `recipe` must tell this `make` from every other."""
-        return Weight(shape, digest(recipe, shape, sources), lambda: make(*(s.load() for s in sources)))
+        itemsize = sources[0].itemsize if sources else 4
+        return Weight(
+            shape, digest(recipe, shape, sources), lambda: make(*(s.load() for s in sources)), itemsize=itemsize
+        )
 
     @staticmethod
     def quantized(codes: Array, scales: Array | float, zero_points: Array | int = 0) -> "Weight":

@@ -133,12 +133,17 @@ class Teaching:
         assert backbone is not None
 
         def work(task: Task) -> None:
-            task.worker().call(EngineWorker.save_lesson, lesson, backbone, folder, pictures)
+            # A running network reads some weights only when a heat map needs them, so it must not outlive its file.
+            if replaces_running := self._loader.wanted.network == network_name(folder):
+                self._loader.stop()
+            try:
+                task.worker().call(EngineWorker.save_lesson, lesson, backbone, folder, pictures)
+            finally:
+                if replaces_running:
+                    self._loader.use(self._loader.wanted)
             self._drop_draft()
             with self._monitor.lock:
                 self._update(saved=lesson, folder=folder, stores_pictures=pictures)
-                if self._loader.wanted.network == network_name(folder):  # Its weights are read as they are needed.
-                    self._loader.load(self._loader.wanted)
                 self._monitor.defer(done)
 
         self._tasks.start("Saving", work)

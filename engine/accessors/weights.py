@@ -44,6 +44,9 @@ class SafetensorsAccessor(WeightsAccessor):
         self.require(name)
         return self._stored[name][0]
 
+    def itemsize(self, name: str) -> int:
+        return {"F16": 2, "BF16": 2, "F64": 8}.get(self._stored[name][1], 4)
+
     def fingerprint(self, tensor: Tensor) -> str:
         if (shape := self.shape(tensor.name)) != tensor.spec.shape:
             raise InputError(f"{self.path}: {tensor.name} has shape {shape}, not {tensor.spec.shape}")

@@ -37,7 +37,7 @@ class ReferencePlan:
             start = perf_counter()
             with np.errstate(all="ignore"):
                 result = node.op.compute([values[source] for source in node.inputs], self._weights[node.name])
-                values[node.name] = np.asarray(result, node.spec.dtype.numpy)
+                values[node.name] = np.asanyarray(result, node.spec.dtype.numpy)  # A picture may be `Uncropped`.
             for source in set(node.inputs) - self._kept:
                 if self._last_reader[source] == node.name:
                     del values[source]

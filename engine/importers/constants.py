@@ -52,7 +52,8 @@ class Constant:
         """In float32, whatever the file keeps."""
         if self.dtype == np.float32:
             return self.stored
-        return Weight.derive("float32", self.shape, lambda values: values.astype(np.float32), self.stored)
+        stored = replace(self.stored, itemsize=self.dtype.itemsize)
+        return Weight.derive("float32", self.shape, lambda values: values.astype(np.float32), stored)
 
     @property
     def filters(self) -> Weight:

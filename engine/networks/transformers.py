@@ -110,6 +110,9 @@ class RenamedWeights(WeightsAccessor):
             raise InputError(f"{self.path}: the parts of {name} differ in shape")
         return (first[0] * (1 + len(others)), *first[1:]) if others else first
 
+    def itemsize(self, name: str) -> int:
+        return self._stored.itemsize(self._parts[name][0])
+
     def fingerprint(self, tensor: Tensor) -> str:
         if (shape := self.shape(tensor.name)) != tensor.spec.shape:
             raise InputError(f"{self.path}: {self._parts[tensor.name][0]} gives shape {shape}, not {tensor.spec.shape}")

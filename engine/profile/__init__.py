@@ -96,7 +96,7 @@ def _held_bytes(graph: Graph, node: Node) -> int:
 
 
 def stored_bytes(weight: Weight) -> int:
-    return math.prod(weight.shape) * (4 if weight.quantization is None else 1)
+    return math.prod(weight.shape) * (weight.itemsize if weight.quantization is None else 1)
 
 
 def beside(first: str, name: str) -> str:

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from engine import Graph, Options, Session, Stream, nodes
+from engine.accessors.weights import get_weights_accessor
 from engine.backends.cpu import jit
 from engine.profile import RunProfile
 from engine.tensor import Spec
@@ -171,3 +173,9 @@ def test_tapping_what_rows_leave_compiles_nothing(compiles):
 def test_a_tap_inside_a_step_compiles_only_that_step_and_the_next(compiles, tap):
     profile(classifier(), taps=[tap])
     assert 1 <= len(compiles) <= 3
+
+
+def test_float16_weights_count_as_their_file_stores_them(tmp_path):
+    save_file({"fc.weight": np.ones((6, 5), np.float16), "fc.bias": np.ones(6, np.float32)}, tmp_path / "w.safetensors")
+    s = Stream(weights=get_weights_accessor(tmp_path)).input((1, 5), "x").add(nodes.FullyConnected(6), "fc")
+    assert profile(s.output().graph, "cpu", {"x": np.ones((1, 5), np.float32)}).weight_bytes == 2 * 30 + 4 * 6

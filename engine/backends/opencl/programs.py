@@ -77,7 +77,9 @@ def _build(context: Any, *content: Any) -> Any:
     options = ["-w", "-DNVIDIA"] if hardware.nvidia_generation(device) else ["-w"]
     if device.name.startswith("Oclgrind"):  # It cannot interpret what LLVM leaves of `restrict` when it inlines.
         options.append("-DNO_RESTRICT")
-    if "cl_khr_subgroups" in device.extensions.split():  # OpenCL C 1.2, the default, does not declare them.
+    # OpenCL C 1.2, the default, declares neither's functions. NVIDIA's dot product is written in PTX.
+    extensions = device.extensions.split()
+    if "cl_khr_subgroups" in extensions or ("cl_khr_integer_dot_product" in extensions and "-DNVIDIA" not in options):
         options.append("-cl-std=CL3.0" if device.version.startswith("OpenCL 3") else "-cl-std=CL2.0")
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")

@@ -149,6 +149,7 @@ def test_what_is_saved_gives_the_same_answers_and_opens_again(taught, tmp_path, 
     save(user, folder, pictures=True)
     examples = storage.read_lesson(folder / storage.EXAMPLES).lesson.classes[0].examples
     assert [example.thumbnail is None for example in examples] == [True, False]
+    user.settle()
     user.commands.heat[0].trigger()
     assert user.settle().answer.heat is not None
 
