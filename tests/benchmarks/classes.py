@@ -80,7 +80,7 @@ def tower(path):
     x = np.random.default_rng(0).uniform(-1, 1, (1, 3, 224, 224)).astype(np.float32)
     with engine.load("siglip") as exact, engine.load("siglip", fast_math=True) as fast:
         ours = {"float32": partial(exact.run, x), "fast math": partial(fast.run, x)}
-        times = race(ours | {peer.__name__: peer(path, x, 2) for peer in (onnxruntime, openvino)}, 5)
+        times = race(ours | {peer.__name__: partial(peer(path, 2, x.shape), x) for peer in (onnxruntime, openvino)}, 5)
     print("The image tower:", ", ".join(f"{name} {ms:.0f} ms" for name, ms in times.items()))
 
 

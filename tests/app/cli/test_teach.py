@@ -38,11 +38,13 @@ def test_a_class_from_each_subfolder(tmp_path, backbone, capsys):
         {"name": n, "examples": 3, "held_out": held_out} for n in ("café", "sky")
     ]
     assert not said.err and json.loads((output / "config.json").read_text())["label_names"] == ["café", "sky"]
-    assert teach(photos(tmp_path / "more", lawn="green", Sky="cyan"), output, output) == 0
+    assert teach(photos(tmp_path / "more", lawn="green", Sky="blue"), output, output) == 0
     with engine.load(output) as network:
         answers = [network.classify(painted(colour)).top[0].label for colour in ("red", "blue", "green")]
     assert answers == ["café", "sky", "lawn"]
-    assert [len(each.examples) for each in storage.start_lesson(str(output)).classes] == [3, 6, 3]
+    assert [len(each.examples) for each in storage.start_lesson(str(output)).classes] == [3, 3, 3], (
+        "no picture counts twice"
+    )
 
 
 def test_nothing_of_the_users_is_replaced(tmp_path, backbone, capsys):
