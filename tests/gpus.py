@@ -6,7 +6,7 @@ from engine.networks import describe
 
 LARGE_GPU = Gpu(
     4, 64, 132, fast_type="float16", kernel_clock=True, max_group_size=1024, local_bytes=49152, fast_local=True,
-    launch_bounds=True, matrix_units=True,
+    launch_bounds=True, matrix_units=True, byte_dot="dp4a",
 )  # fmt: skip
 """An NVIDIA H100."""
 SMALL_GPU = Gpu(

@@ -17,6 +17,7 @@ from engine.backends.opencl.render import PRELUDE, render
 from engine.compiler import compile_graph
 from engine.compiler.schedules.candidates import covering
 from engine.networks import BUILT_IN
+from tests import quantized
 from tests.gpus import LARGE_GPU, program_of
 
 LIBRARY = Path("/usr/lib/clc/nvptx64--nvidiacl.bc")
@@ -55,6 +56,12 @@ def test_each_kind_of_schedule(tmp_path):
     program = compile_graph(trial_graph(gpu=True), ["output"], LARGE_GPU, fast_math=True, select=covering())
     spilled, ptx = spills(program, tmp_path)
     assert spilled == [] and all(word in ptx for word in ("mma.sync", "%globaltimer", ".minnctapersm"))
+
+
+@pytest.mark.parametrize(("storage", "instruction"), [("u8", "dp4a.u32.s32"), ("s8", "dp4a.s32.s32")])
+def test_8_bit_layers(storage, instruction, tmp_path):
+    spilled, ptx = spills(compile_graph(quantized.graph_of("wide", storage), ["y"], LARGE_GPU), tmp_path)
+    assert spilled == [] and instruction in ptx
 
 
 @pytest.mark.slow
