@@ -1,5 +1,7 @@
 """What needs plans of its own to be measured: a Dummy's saving, and the device's peaks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -71,11 +73,23 @@ class Measurements:
         with self._monitor.lock:
             self._monitor.lock.wait_for(free)
 
+    @contextmanager
+    def _frozen(self) -> Iterator[None]:
+        """Decoding and drawing a moving source take more of the cores than most Dummies save."""
+        if (source := self._playback.source) is None or not source.moving:
+            yield
+            return
+        source.pause(True)
+        try:
+            yield
+        finally:
+            source.pause(False)
+
     def _measure_saving(self, setup: Setup, task: Task) -> None:
         self._wait_for_the_still(task)
         task.worker().call(EngineWorker.open_to_time, [setup.plain, setup])
         frame = self._playback.frame
-        with self._turns.take():
+        with self._frozen(), self._turns.take():
             whole, without = task.worker().call(EngineWorker.time_in_turns, frame.pixels if frame else None)
         with self._monitor.lock:
             if not task.cancelled:

@@ -159,6 +159,15 @@ def test_a_dummy_for_a_stage_or_a_node_marks_predictions_until_it_is_undone(star
     assert user.settle().top == before and "Meaningless" not in user.verdict and not banner.isVisible()
 
 
+def test_a_stream_goes_on_after_a_dummys_saving_is_timed(start, stream):
+    user = start(stream.url)
+    user.click_row("detect")
+    user.commands.dummy.trigger()
+    saving = user.wait(lambda: user.now.saving)
+    types = [{step.type for step in side.steps} for side in saving]
+    assert "Dummy" in types[1] - types[0] and saving.whole.runs == saving.without.runs and user.now.source.moving
+
+
 def test_two_setups_are_compared_on_one_frame(start, stream, staged):
     user = start(stream.url)
     panel = user.window.comparison
