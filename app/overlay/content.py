@@ -33,15 +33,16 @@ def heading(title: str, *, meaningless: bool, unsure: bool, nothing_fits: bool =
     return Heading("Not sure", Verdict.UNSURE) if unsure else Heading(title)
 
 
-def short_label(label: str) -> str:
-    """ImageNet lists synonyms after a comma. A label that starts with none of its classes stays whole."""
+def short_label(label: str, index: int | None = None) -> str:
+    """ImageNet lists synonyms after a comma. Any other label stays whole, which its `index` tells for certain."""
     first, comma, _ = label.partition(", ")
-    return first if comma and first.casefold() in _imagenet() else label
+    names = _imagenet() if index is None else _imagenet()[max(index - 1, 0) : index + 1]  # There may be a background.
+    return first if comma and first.casefold() in names else label
 
 
 @cache
-def _imagenet() -> frozenset[str]:
-    return frozenset(name.casefold() for name in class_names("imagenet", 1000))
+def _imagenet() -> list[str]:
+    return [name.casefold() for name in class_names("imagenet", 1000)]
 
 
 def crop_caption(heat: Array | None, label: str) -> str:

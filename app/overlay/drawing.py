@@ -108,13 +108,14 @@ class Overlay:
             canvas, legend, [("Overhead", _TRACK), *([("Waiting for a core", _WAITING)] if waiting > 2 else [])]
         )
 
-    def draw_crop(self, canvas: Canvas, crop: Rect, caption: str) -> None:
+    def draw_crop(self, canvas: Canvas, crop: Rect, caption: str, beside: Rect | None = None) -> None:
+        """The caption is left out where it would lie under the top five, or under those `beside` them."""
         canvas.outline(crop.inset(-1, -1, -1, -1), (0, 0, 0, 70))
         canvas.outline(crop, (255, 255, 255, 190))
         font = Font(self.rows[-1].height * (0.3 if self.presenting else 0.43))
         width = canvas.text_width(caption[:80], font) + 1.2 * font.pixels
         tag = Rect(crop.right - width - 5, max(crop.top, 0) + 5, width, 1.8 * font.pixels)
-        if width + 10 < crop.width and not tag.intersects(self.top_box):
+        if width + 10 < crop.width and not any(tag.intersects(box) for box in (self.top_box, beside) if box):
             canvas.fill(tag, (13, 15, 21, 170), font.pixels / 3)
             canvas.text(tag, caption, WHITE, font, "centre")
 
@@ -140,7 +141,7 @@ class Overlay:
         line, size = row.inset(bottom=0.45 * unit), first_size if place == 0 else 1
         score = percent(prediction.score, 0 if top.smoothed else 1)  # On live video, a tenth would only flicker.
         taken = canvas.text(line, score, WHITE if leads else GREY, Font(min(size, 1.25) * unit), "right")
-        label, line = short_label(prediction.label), line.inset(right=taken + 0.6 * unit)
+        label, line = short_label(prediction.label, prediction.index), line.inset(right=taken + 0.6 * unit)
         tone, font = GREY if verdict in (Verdict.INVALID, Verdict.NO_MATCH) else WHITE, Font(size * unit, leads)
         if place == 0:
             _write_whole(canvas, line, label, tone, font)

@@ -317,7 +317,8 @@ class PictureView(QWidget):
         heat, index = result.answer.heat, result.request.heat
         if heat is not None or self._state.settings.show_crop:
             label = "" if index is None else result.network.info.labels[index]
-            self.overlay.draw_crop(QtCanvas(painter, self.font()), rect_of(box), crop_caption(heat, label))
+            beside = self._second_overlay.top_box if self._second_overlay else None
+            self.overlay.draw_crop(QtCanvas(painter, self.font()), rect_of(box), crop_caption(heat, label), beside)
 
     def _paint_overlay(self, painter: QPainter, now: Snapshot, dirty: QRegion) -> None:
         overlay, canvas = self.overlay, QtCanvas(painter, self.font())

@@ -13,6 +13,9 @@ from engine.networks.features import token_grid
 from engine.networks.model import Model
 from engine.tensor import Array
 
+_SINK_QUANTILE = 0.9
+"""Transformers park most of their attention on a few background patches, which would outshine the object."""
+
 HeatMapper = Callable[[Mapping[str, Array], int], Array]
 """From the values of a model's `heat_inputs` and a class's index to a map from 0 to 1."""
 
@@ -71,20 +74,24 @@ class AttentionHeat:
         self._attention, self._tail = attention, Tail(graph, attention.name, logits)
         self._grid = token_grid(graph, math.prod(graph[attention.inputs[1]].spec.shape[2:]))
 
-    def relevance(self, tensors: Mapping[str, Array], index: int) -> Array:
-        """For each head and key: its attention weights, times the derivative of the class's centred logit."""
+    def relevance(self, tensors: Mapping[str, Array], index: int, ceiling: float = 1.0) -> Array:
+        """For each head and key: its attention weights, times the derivative of the class's centred logit.
+
+        Each query's weights are cut off at the quantile `ceiling`.
+        """
         op, inputs = self._attention.op, [self._tail.value(tensors, name) for name in self._attention.inputs]
         assert isinstance(op, nodes.Attention)
         gradient = op.by_head(self._tail.gradient(tensors, index, centred=True))[0]
         queries = np.flatnonzero(gradient.any((0, 1)))
         by_weight = np.einsum("hdq,hdk->hqk", gradient[..., queries], op.by_head(inputs[2])[0])
-        return np.asarray((op.probabilities(inputs, queries)[0] * by_weight).sum(1))
+        weights = op.probabilities(inputs, queries)[0]
+        return np.asarray((np.minimum(weights, np.quantile(weights, ceiling, -1, keepdims=True)) * by_weight).sum(1))
 
     def __call__(self, tensors: Mapping[str, Array], index: int) -> Array:
         """Rows by columns of patches, from 0 to 1."""
         assert self._grid is not None
         with np.errstate(all="ignore"):
-            heat = np.maximum(self.relevance(tensors, index), 0).sum(0)
+            heat = np.maximum(self.relevance(tensors, index, _SINK_QUANTILE), 0).sum(0)
             return _normalised(heat[self._grid.extra :].reshape(self._grid[1:]))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from engine.profile import RunProfile
 
 FEWEST_TO_TELL = 5
-NOISE_IN_TURNS, NOISE_APART = 0.03, 0.10
+NOISE_IN_TURNS, NOISE_APART = 0.03, 0.20
 """What runs cannot average away: two plans lie elsewhere in memory, and on another day the clock speed differs too."""
 _MOST_WAITING = 0.1
 _TIME_SLICE_MS = 2.0

@@ -25,7 +25,9 @@ class Typewriter:
         return self.text_width(text, font)
 
 
-@pytest.mark.parametrize("label", ["cat", "a t-shirt, size 42", "W" * 70, "a person who is holding up a badge " * 4])
+@pytest.mark.parametrize(
+    "label", ["cat", "tiger, asleep", "a t-shirt, size 42", "W" * 70, "a person who is holding up a badge " * 4]
+)
 def test_the_winning_label_is_never_cut(label):
     canvas, top = Typewriter(), TopFive([Prediction(0, label, 1.0)], Heading(""))
     Overlay(1366, 768, 27, presenting=True, named=True).draw_top(canvas, top)
