@@ -12,6 +12,7 @@ import numpy as np
 from engine import nodes
 from engine.errors import GraphError
 from engine.graph import Graph, Node
+from engine.ir.codes import is_8_bit
 from engine.networks.features import between
 from engine.nodes.base import Weights
 from engine.tensor import Array, Shape
@@ -19,8 +20,6 @@ from engine.tensor import Array, Shape
 _STEP = 1e-6
 """A central difference in float64 is exact to float32, and needs no second table of activations."""
 _MOVES = nodes.Identity | nodes.Flatten | nodes.Reshape | nodes.Permute | nodes.Slice | nodes.Concatenate | nodes.Mean
-_CODES = nodes.Quantize | nodes.Dequantize
-"""Rounding has no useful derivative, so the gradient passes straight through it."""
 _ELEMENTWISE = nodes.Activation | nodes.Scale | nodes.BatchNormalization | nodes.Eltwise
 
 
@@ -37,7 +36,8 @@ class Tail:
             raise GraphError(f"no heat map for {graph.name}: its logits do not depend on {start!r}")
         for node in self._nodes:
             if not (
-                isinstance(node.op, _MOVES | _CODES | _ELEMENTWISE | nodes.LayerNormalization)
+                isinstance(node.op, _MOVES | _ELEMENTWISE | nodes.LayerNormalization)
+                or _converts_codes(node.op)
                 or self._is_layer(node)
                 or self._is_pool(node)
             ):
@@ -126,7 +126,7 @@ class Tail:
     def _derive(self, node: Node, inputs: list[Array], gradient: Array) -> list[Array]:
         """The gradient at each input, from that at the output."""
         op, weights, x = node.op, self._weights(node.name), inputs[0]
-        if isinstance(op, _MOVES | _CODES):
+        if isinstance(op, _MOVES) or _converts_codes(op):
             return _moved(op, self._shapes(node), gradient)
         if self._is_layer(node):
             matrix, given = weights["weight"].reshape(node.spec.shape[1], -1), _rows(gradient)
@@ -145,6 +145,11 @@ class Tail:
             result[live] = gradient[live] * _slope(op, weights, [x[live]], 0)
             return [result]
         return [_summed_to(gradient * _slope(op, weights, inputs, i), each.shape) for i, each in enumerate(inputs)]
+
+
+def _converts_codes(op: nodes.Op) -> bool:
+    """Rounding to 8 bits has no useful derivative, so the gradient passes straight through it."""
+    return isinstance(op, nodes.Quantize | nodes.Dequantize) and op.dtype is not None and is_8_bit(op.dtype)
 
 
 def _sees_all(window_axes: Collection[nodes.window.WindowAxis], source: Shape) -> bool:

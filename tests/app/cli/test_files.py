@@ -77,7 +77,7 @@ def test_linked_folders_are_followed_and_a_broken_one_is_named(quick, folder):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("compare lastweek.json", "a profile that NodeLens exported, not a picture: to compare two set-ups"),
+        ("compare lastweek.json", "a profile that NodeLens exported, not a picture: give it to `nodelens compare`"),
         ("classify net/colours.onnx", "an ONNX file, not a picture: give it with --network"),
         ("profile clip.mp4", "a video, not a picture: open it in the window"),
         ("classify list.txt", "a text file, not a picture"),

@@ -131,5 +131,5 @@ def test_pictures(seed):
             size = [dice.choice([1, 2, 3, dice.randint(4, 60), dice.randint(60, 700)]) for _ in range(2)]
             for picture in layouts(random.integers(0, 256, (*size, 3), np.uint8), side):
                 found = session.compute({"picture": picture})["output"][0].transpose(1, 2, 0)
-                expected, slack = resized(picture, framing)
+                expected, slack = resized(framing.prescaled(picture), framing)
                 assert (np.abs(found - expected) <= slack).all(), (framing, size, picture.strides)
