@@ -9,13 +9,15 @@ ROUNDER = 1.5 * 2**23
 """Adding it rounds to a whole number, which the low bits of the sum then hold."""
 
 _LOG2_E = 1 / math.log(2)
-# Fitted to 2**x from -0.5 to 0.5, highest power first: relative errors of 1e-7 and 1e-4.
+# Fitted to 2**x from -0.5 to 0.5, highest power first: a relative error of 1e-7.
 _EXP2 = (1.326472848e-3, 9.671512991e-3, 5.550733581e-2, 2.402224243e-1, 6.931470037e-1, 1.0)
-_EXP2_APPROXIMATE = (5.500892922e-2, 2.422109693e-1, 6.932829022e-1, 1.0)
 # Abramowitz and Stegun, 7.1.26: an absolute error of 1.5e-7.
 _ERFC = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0.0)
-# Fitted to log2(P(Z > x)) from 0 to 6: an absolute error in GELU of 1e-5.
-_LOG2_TAIL = (0.00386530468, -0.0440745652, -0.468022445, -1.14736765, -1.00048046)
+# A high root of an exponential is nearly straight, so a short polynomial and a few squarings need no range reduction.
+# Fitted to exp(-x) ** (1 / 16), for an absolute error in SiLU of 1.1e-4. It falls throughout.
+_EXP_ROOT = (-3.98579789e-05, 0.00196292699, -0.0625073748, 1.0)
+# Fitted to P(Z > x) ** (1 / 8) from 0 to 5.5, for an absolute error in GELU of 3e-6.
+_TAIL_ROOT = (-0.000188997827, 0.00192618482, -0.00107622251, -0.0317516455, -0.0914823984, 0.917004043)
 # Taylor's series of (sin(x) - x) / x ** 3, and pi in parts that are short enough to multiply with no rounding.
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(6, 0, -1))
 _PI_PARTS = 3.140625, 0.0009675025939941406, 1.5099579909783765e-07
@@ -29,12 +31,12 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _exp2_parts(x: Value, approximate: bool = False) -> tuple[Value, Value]:
+def _exp2_parts(x: Value) -> tuple[Value, Value]:
     """Two factors of `2 ** x`, for `x` below 127.5. A shader compiler may reassociate, so neither may be infinite."""
     x = x.builder.max(x, -127.0)
     rounded = x + (ROUNDER + 127)
     power = (rounded.bits_as("int32") << 23).bits_as("float32")
-    return polynomial(x - (rounded - (ROUNDER + 127)), _EXP2_APPROXIMATE if approximate else _EXP2), power
+    return polynomial(x - (rounded - (ROUNDER + 127)), _EXP2), power
 
 
 def exp2(x: Value) -> Value:
@@ -72,9 +74,20 @@ def sqrt(x: Value) -> Value:
     return x.builder.apply("sqrt", x)
 
 
+def _squared(x: Value, times: int) -> Value:
+    for _ in range(times):
+        x = x * x
+    return x
+
+
 def _logistic(top: Operand, x: Value, slope: float = 1.0, approximate: bool = False) -> Value:
     """`top / (1 + exp(-slope * x))`, where `slope * x` is at least -88."""
-    return top / x.builder.fma(*_exp2_parts(x * (-slope * _LOG2_E), approximate), 1.0)
+    k = x.builder
+    if approximate:
+        root = polynomial(x, [factor * slope ** (3 - i) for i, factor in enumerate(_EXP_ROOT)])
+        square_root = _squared(k.max(root, 0.0), 3)
+        return top / k.fma(square_root, square_root, 1.0)
+    return top / k.fma(*_exp2_parts(x * (-slope * _LOG2_E)), 1.0)
 
 
 def _silu(x: Value, approximate: bool) -> Value:
@@ -83,12 +96,11 @@ def _silu(x: Value, approximate: bool) -> Value:
 
 
 def _gelu(x: Value, approximate: bool) -> Value:
-    """`max(x, 0) - abs(x) * P(Z > abs(x))`. The approximate tail is a power of 2, and so needs no division."""
+    """`max(x, 0) - abs(x) * P(Z > abs(x))`. The approximate tail needs no division."""
     k = x.builder
     if approximate:
-        size = k.min(abs(x), 6.0)
-        fraction, power = _exp2_parts(polynomial(size, _LOG2_TAIL), True)
-        return k.max(x, 0.0) - size * fraction * power
+        size = k.min(abs(x), 5.5)
+        return k.fma(-size, _squared(polynomial(size, _TAIL_ROOT), 3), k.max(x, 0.0))
     size = k.min(abs(x), 12.0)
     return k.fma(size * -0.5, _erfc(size * 0.5**0.5), k.max(x, 0.0))
 
