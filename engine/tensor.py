@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class DataType:
     scale: float = 1.0
     offset: int = 0
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(self.storage)
 
@@ -123,7 +124,7 @@ class Spec:
                 raise InputError(
                     f"{name} must be RGB uint8 of shape (height, width, 3), not {array.dtype} of shape {array.shape}"
                 )
-        elif array.shape != self.shape or array.dtype != self.dtype.storage:
+        elif array.shape != self.shape or array.dtype != self.dtype.numpy:
             raise InputError(
                 f"{name} must be {self.dtype.storage} of shape {self.shape}, not {array.dtype} of shape {array.shape}"
             )

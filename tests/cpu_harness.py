@@ -95,11 +95,14 @@ def guard_pages(side):
         if not storage.size:
             written = any(resize.intermediate.storage is storage for _, resize in self._program.resizes)
             array = vars(self).setdefault("copies", {})[storage] = guarded(array, side, writable=written)
-        point(self, storage, array)
+        return point(self, storage, array)
 
     class Solo:
+        surely_finite = plan.ThreadPool.surely_finite
+
         def __init__(self, library, table, *rest, **keywords):
             self.kernels, self.table, self.owned = programs.pop().kernels, table, (library, rest, keywords)
+            self._finite = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(library.address("finite"))
             self.scratch = [MEMO_BYTES + kernel.build().sizes["scratch"] for kernel in self.kernels]
 
         def run(self, first):

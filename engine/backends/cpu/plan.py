@@ -22,7 +22,7 @@ from engine.compiler.program import Program, require_finite, require_room
 from engine.graph import Graph
 from engine.ir.builder import ALIGNMENT
 from engine.ir.sizes import round_up
-from engine.ir.views import Storage
+from engine.ir.views import Storage, View
 from engine.kernels.common.kernel import Kernel
 from engine.options import Options, Progress
 from engine.profile import Profiling, Step
@@ -77,15 +77,10 @@ class CpuPlan:
         route = program.route(feeds)
         # Each frame sets every address that can change, so that one which was refused or interrupted leaves none.
         for name, view in program.feeds.items():
-            memory = self._memory[view.storage]
-            if (array := feeds.get(name)) is not None:
-                require_finite(name, array)
-                # The caller's array is read where it lies, unless it has to outlast the call.
-                if array.flags.c_contiguous and view.storage not in self._watched:
-                    memory = array
-                else:
-                    view.array(memory)[...] = array
-            self._point(view.storage, memory)
+            if (array := feeds.get(name)) is None:
+                self._point(view.storage, self._memory[view.storage])
+            else:
+                self._feed(name, view, array)
         regions = [
             self._bind_picture(name, index, feeds) for index, (name, _) in enumerate(program.resizes) if name in feeds
         ]
@@ -97,15 +92,28 @@ class CpuPlan:
 
     def read(self, name: str) -> Array:
         values, shape = self._kept[name]
-        return np.array(values, order="C").reshape(shape)
+        return values.copy().reshape(shape)
 
     def close(self) -> None:
         self._closer()
 
-    def _point(self, storage: Storage, array: Array) -> None:
+    def _feed(self, name: str, view: View, array: Array) -> None:
+        """The caller's array is read where it lies, unless it has to outlast the call."""
+        if array.flags.c_contiguous and view.storage not in self._watched:
+            place = self._point(view.storage, array)
+            # A frame pushes NumPy's code out of the caches, so its check takes several times as long as the runner's.
+            if not (view.element == "float32" and self._pool.surely_finite(place, array.size)):
+                require_finite(name, array)
+        else:
+            require_finite(name, array)
+            view.array(self._memory[view.storage])[...] = array
+            self._point(view.storage, self._memory[view.storage])
+
+    def _point(self, storage: Storage, array: Array) -> int:
         place = address(array)
         for slot in self._slots[storage]:
             self._arguments[slot] = place
+        return place
 
     def _bind_picture(self, name: str, index: int, feeds: Mapping[str, Array]) -> Array:
         resize = self._program.resizes[index][1]

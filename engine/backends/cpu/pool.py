@@ -31,6 +31,7 @@ class ThreadPool:
     ) -> None:
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
         self._start, self._resume, self._serve = (signature(library.address(n)) for n in ("start", "resume", "serve"))
+        self._finite = signature(library.address("finite"))
         rate = _tick_rate(ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("ticks")))
         self._steps, self._times, self._throttle = len(table) - 1, np.zeros(len(table) - 1), Throttle(threads)
         scratches = allocate(scratch * threads)
@@ -55,6 +56,10 @@ class ThreadPool:
             self._woken_at = time.perf_counter()
             self._placement.avoid_caller()
             _release(self._wake_locks[: self._throttle.active - 1])
+
+    def surely_finite(self, place: int, count: int) -> bool:
+        """Of the float32 values at that address. A few are not looked at, and so are not sure."""
+        return count >= runner.FINITE_LANES and bool(self._finite(place, count))
 
     def run(self, first: int) -> Array:
         """Runs the kernels from `first` on, and returns the milliseconds of each, until the next run."""

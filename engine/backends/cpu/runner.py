@@ -12,10 +12,13 @@ TABLE, STEPS, WORKERS, ACTIVE, TIMES, MS_PER_TICK, SCRATCH, SCRATCH_STRIDE, SPIN
 ORIGIN, DONE, STAMP, CLAIMS, CLAIM_STRIDE = 16, 32, 48, 64, 16
 ROW = 4
 """Words in a row of the table: function, arguments, first ticket, tasks."""
+FINITE_LANES = 32
 
 _SOURCE = """
 declare i64 @llvm.readcyclecounter()
 declare i64 @llvm.smax.i64(i64, i64)
+declare i64 @llvm.smin.i64(i64, i64)
+declare i32 @llvm.vector.reduce.or.v{FINITE_LANES}i32(<{FINITE_LANES} x i32>)
 {declarations}
 
 define internal ptr @word(ptr %block, i64 %place) alwaysinline {{
@@ -38,6 +41,30 @@ define internal void @put(ptr %block, i64 %place, i64 %value) alwaysinline {{
 define i64 @ticks() nounwind {{
   %now = call i64 @llvm.readcyclecounter()
   ret i64 %now
+}}
+
+; Whether the floats are all finite. There are at least {FINITE_LANES}, and the last vector overlaps the one before.
+define i64 @finite(ptr %floats, i64 %count) nounwind {{
+entry:
+  %last = sub i64 %count, {FINITE_LANES}
+  br label %look
+look:
+  %place = phi i64 [0, %entry], [%next, %look]
+  %seen = phi <{FINITE_LANES} x i32> [zeroinitializer, %entry], [%found, %look]
+  %first = call i64 @llvm.smin.i64(i64 %place, i64 %last)
+  %address = getelementptr float, ptr %floats, i64 %first
+  %x = load <{FINITE_LANES} x float>, ptr %address, align 1
+  %zero = fsub <{FINITE_LANES} x float> %x, %x
+  %bits = bitcast <{FINITE_LANES} x float> %zero to <{FINITE_LANES} x i32>
+  %found = or <{FINITE_LANES} x i32> %seen, %bits
+  %next = add i64 %place, {FINITE_LANES}
+  %more = icmp slt i64 %next, %count
+  br i1 %more, label %look, label %end
+end:
+  %any = call i32 @llvm.vector.reduce.or.v{FINITE_LANES}i32(<{FINITE_LANES} x i32> %found)
+  %none = icmp eq i32 %any, 0
+  %result = zext i1 %none to i64
+  ret i64 %result
 }}
 
 ; Runs what is left of one thread's range, and returns how many tasks that was.
