@@ -5,12 +5,15 @@ Python numbers stand wherever a value may, and a scalar beside a vector is splat
 """
 
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, overload
+from itertools import chain, zip_longest
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
+
+from engine.ir.sizes import even_parts
 
 
 class Type(NamedTuple):
@@ -19,11 +22,14 @@ class Type(NamedTuple):
     lanes: int = 1
 
 
+T = TypeVar("T")
 INDEX = Type("index")
 ALIGNMENT = 64
 """Bytes to which every buffer's start is aligned."""
 WARP = 32
 """The work-items that share a `Builder.matrix_multiply_add`."""
+_INTERLEAVED = 6
+"""More chains of arithmetic at once would not fit in 16 registers."""
 
 
 @dataclass(eq=False, slots=True)
@@ -329,6 +335,13 @@ class Builder:
             index = index if outermost else index // sizes[axis]
         return places
 
+    def free_registers(self) -> None:
+        """No vector stays in a register across this point. For x86 only.
+
+        It goes before a loop that needs every register, where LLVM would keep a constant and spill an accumulator.
+        """
+        self.code.append(Instruction("free_registers", None))
+
     def group_id(self) -> Value:
         return self.pure("group_id", INDEX)
 
@@ -380,13 +393,29 @@ class Builder:
         with self._block(Instruction("when", None, (self.value(condition, Type("bool")),))):
             yield
 
-    @contextmanager
-    def once_for(self, key: Int) -> Iterator[None]:
-        """A block that is skipped if this thread's previous task had the same key. A kernel may have only one."""
+    def changed(self, key: Int) -> Value:
+        """Whether this thread's previous task had another key. A task may ask only once."""
         changed = self.fresh(Type("bool"))
         self.code.append(Instruction("changed", changed, (self.materialised(self.value(key, INDEX)),)))
-        with self.when(changed):
-            yield
+        return changed
+
+    def interleaved(self, items: Iterable[T]) -> Iterator[T]:
+        """Yields each item, and mixes the code that is emitted for a few of them, instruction by instruction.
+
+        That code must be independent, and have no loop or branch. A processor looks too few instructions ahead to
+        overlap long chains of arithmetic that follow one another.
+        """
+        items = list(items)
+        count = even_parts(len(items), _INTERLEAVED)
+        for first in range(0, len(items), count):
+            start, strands = len(self.code), []
+            for item in items[first : first + count]:
+                self._known = self._known.new_child()
+                yield item
+                self._known = self._known.parents
+                strands.append(self.code[start:])
+                del self.code[start:]
+            self.code += filter(None, chain.from_iterable(zip_longest(*strands)))
 
     @contextmanager
     def _block(self, opening: Instruction) -> Iterator[None]:

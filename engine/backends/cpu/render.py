@@ -24,7 +24,7 @@ _DOT_OPERANDS = {"dot_int16": ("int16", "int16"), "dot_uint8": ("uint8", "int8")
 """The types of the terms in a word of A and in a word of B."""
 
 MEMO_BYTES = ALIGNMENT
-"""A worker's scratch starts with the key of its last `once_for`, which the runner clears before each kernel."""
+"""A worker's scratch starts with the key of its last `changed`, which the runner clears before each kernel."""
 
 
 def render(k: Builder, name: str, isa: Isa) -> str:
@@ -110,6 +110,9 @@ class _Renderer:
                 address = self._address(operands[0], *extra).removeprefix("ptr ")
                 hints = ("i32", "0"), ("i32", "2"), ("i32", "1")  # For reading, into L2, as data.
                 lines.append(self._call("void", "prefetch.p0", ("ptr", address), *hints))
+            case "free_registers":
+                clobbers = ",".join(f"~{{xmm{number}}}" for number in range(self._isa.machine.registers))
+                lines.append(f'call void asm sideeffect "", "{clobbers}"()')
             case "variable" if result is not None:
                 self._entry.append(f"{_name(result)} = alloca {_type(result.type)}")
                 lines.append(f"store {_typed(operands[0])}, ptr {_name(result)}")

@@ -12,7 +12,7 @@ from engine.kernels.common import postops
 from engine.kernels.common.machine import Machine
 from engine.kernels.common.precision import Precision
 from engine.kernels.common.problems import ConvProblem
-from engine.kernels.cpu.microkernel import Microkernel
+from engine.kernels.cpu.microkernel import Microkernel, b_registers, is_split
 from engine.kernels.cpu.staging import InputBand
 from engine.kernels.cpu.winograd import Transform
 
@@ -49,10 +49,13 @@ def _step(machine: Machine, precision: Precision, pixels: int, vectors: int) -> 
     registers_wide = ceil_div(vectors, precision.n_pack)
     if precision.m_pack > 1:  # Each instruction does two steps, and each pair of pixels takes one more to join.
         return max(round_up(pixels, 2) * (registers_wide + 0.5) / 4, 0.3 * (2 * registers_wide + pixels), 2) + 0.2
-    products = pixels * registers_wide * (1.25 if precision.scaled and not machine.fused_dot else 1)
+    products, from_l2 = pixels * registers_wide, registers_wide * (1.2 + 0.09 * machine.lanes)
+    if is_split(machine, precision):  # Four vector instructions issue in a cycle, with the loads among them.
+        kept = b_registers(machine, precision, pixels, registers_wide)
+        reads = pixels + kept + pixels * (registers_wide - kept)
+        return max(0.27 * (2 * products + pixels + kept), reads * 0.6, from_l2, 2) + 0.3
     loads = registers_wide + pixels / (4 if machine.by_element else 1)
-    bound = max(products / 2, loads * 0.6, registers_wide * (1.2 + 0.09 * machine.lanes), 4)
-    return bound + 0.1 * registers_wide + 0.02 * pixels + 0.1
+    return max(products / 2, loads * 0.6, from_l2, 4) + 0.1 * registers_wide + 0.02 * pixels + 0.1
 
 
 def _tiles(
@@ -72,9 +75,10 @@ def best_tile(machine: Machine, precision: Precision, length: int, shortest: int
     widest = even_parts(vectors, max(2, ceil_div(vectors, machine.workers))) if length == 1 else vectors
     tiles = []
     for registers_wide in range(1, min(ceil_div(widest, precision.n_pack), 8) + 1):
-        temporaries = 1 if precision.scaled and not machine.fused_dot else 0
-        free = machine.registers - registers_wide - temporaries
+        free = machine.registers - registers_wide
         most = free // (registers_wide + 1) if machine.by_element else (free - 1) // registers_wide
+        if is_split(machine, precision):  # A word of A, a product, and up to two vectors of B.
+            most = (machine.registers - 2 - min(registers_wide, 2)) // registers_wide
         if precision.m_pack > 1:  # Each vector has two registers of B, and each pair of pixels one of A.
             most = (free - registers_wide - 2) // registers_wide // 2 * 2
         # Only the lower half of NEON's registers can give a lane of 16 bits.

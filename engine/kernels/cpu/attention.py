@@ -15,7 +15,7 @@ from engine.ir.views import View, part_start, pitch
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.precision import Precision, magnitude
 from engine.kernels.common.problems import AttentionProblem
-from engine.kernels.cpu.microkernel import Activations, Microkernel
+from engine.kernels.cpu.microkernel import Activations, Microkernel, Output
 from engine.kernels.cpu.packing import PackB
 from engine.kernels.cpu.scaling import DynamicScales
 from engine.nodes.attention import MASKED
@@ -120,7 +120,7 @@ class FusedAttention(Kernel):
                 write(row, microkernel.channel(k, panel, vector), value)
 
             for vectors in microkernel.widths(k, panel):
-                microkernel.multiply(a, microkernel.matrix(b, panel, vectors), vectors, 1, self.rows, 1, finish)
+                microkernel.multiply(a, microkernel.matrix(b, panel, vectors), vectors, 1, self.rows, 1, Output(finish))
 
 
 def _exponentiate(row: Buffer, weights: Buffer, precision: Precision, width: int, lanes: int) -> Value:

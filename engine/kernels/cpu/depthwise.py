@@ -56,7 +56,7 @@ class BandedWindow(WindowKernel):
 
                 def tile(first: Int, count: int) -> None:
                     values = self._tile(k, reader(slot, channel), vector, y, first, count)
-                    for i, value in enumerate(values):
+                    for i, value in k.interleaved(enumerate(values)):
                         place = batch, channel, y, first + i
                         values[i] = postops.apply(self.epilogue, value, place)
                         self.target.store(k, place, values[i])

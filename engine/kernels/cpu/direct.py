@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from engine.ir.builder import Builder, Int, Value
+import numpy as np
+
+from engine.ir.builder import ALIGNMENT, Builder, Int, Value
 from engine.ir.sizes import ceil_div
 from engine.ir.views import View, part_size
 from engine.kernels.common import postops
@@ -11,11 +13,15 @@ from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.postops import PostOps
 from engine.kernels.common.problems import ConvProblem
-from engine.kernels.cpu.microkernel import Microkernel
+from engine.kernels.cpu.microkernel import Microkernel, Output
 from engine.kernels.cpu.packing import PackB
 from engine.kernels.cpu.staging import InputBand
+from engine.kernels.cpu.tile_staging import StagedTiles
 from engine.tensor import Array, Shape
 from engine.weights import Weight
+
+_PREFETCH_FROM = 32
+"""Steps along K. Fewer would hide too little of a fetch to pay for it."""
 
 
 @dataclass(frozen=True)
@@ -51,21 +57,42 @@ class DirectPanel:
         corner: tuple[Int, Int, Int, Int],
         rows: Int,
         write: Callable[[list[Int], int, Value], None],
+        target: View | None = None,
     ) -> None:
-        """`corner` is the batch, group, panel and first row. `write` takes a place, a vector's number and its value."""
+        """`corner` is the batch, group, panel and first row. `write` takes a place, a vector's number and its value.
+
+        `target` is the tensor that it writes, if there is one. Tasks with the same `key` share one staged input.
+        """
         batch, group, panel, top = corner
         band, microkernel = self.band, self.microkernel
-        operand = band.operand(k, key, batch, group, top, rows)
+        if band.by_tile:
+            first = batch, group * band.channels, top
+            operand = StagedTiles(k, band, microkernel.pixels, self.flat, key, first).operand()
+        else:
+            operand = band.operand(k, key, batch, group, top, rows)
+        views = [*postops.operands(self.epilogue), *([target] if target else [])]
+        streamed = [view for view in views if view.strides[1] == 1 and view.strides[3]]
+
+        def place_of(line: Int, pixel: Int, vector: int) -> list[Int]:
+            return [batch, group * microkernel.outputs + microkernel.channel(k, panel, vector), top + line, pixel]
 
         def finish(line: Int, pixel: Int, vector: int, value: Value) -> None:
-            place = [batch, group * microkernel.outputs + microkernel.channel(k, panel, vector), top + line, pixel]
+            place = place_of(line, pixel, vector)
             write(place, vector, postops.apply(self.epilogue, value, place))
 
+        def prefetch(line: Int, pixel: Int, vectors: int) -> None:
+            """A panel's pixels lie too far apart for the hardware to fetch a residual or the target ahead."""
+            for view in streamed:
+                per_line = ALIGNMENT // (np.dtype(view.element).itemsize * microkernel.lanes)
+                for vector in sorted({*range(0, vectors, per_line), *([vectors - 1] if vectors % per_line else [])}):
+                    view.buffer(k, *place_of(line, pixel, vector)).prefetch(0)
+
+        output = Output(finish, prefetch if microkernel.steps >= _PREFETCH_FROM else None)
         lines, length = (1, rows * band.columns) if self.flat else (rows, band.columns)
         tiles = ceil_div(band.rows * band.columns, microkernel.pixels)
         for vectors in microkernel.widths(k, panel):
             matrix = microkernel.matrix(self.weights.buffer(k, group), panel, vectors)
-            microkernel.multiply(operand, matrix, vectors, lines, length, tiles, finish)
+            microkernel.multiply(operand, matrix, vectors, lines, length, tiles, output)
 
 
 @dataclass(frozen=True)
@@ -114,4 +141,5 @@ class Direct(Kernel):
             (batch, group, panel, band * rows),
             part_size(k, band, rows, self.target.shape[2]),
             lambda place, _, value: self.target.store(k, place, value),
+            self.target,
         )

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from engine.ir.builder import ALIGNMENT, Buffer, Builder, Int, Value, Variable
+from engine.ir.builder import ALIGNMENT, INDEX, Buffer, Builder, Int, Value, Variable
 from engine.ir.sizes import ceil_div, round_up
 from engine.ir.views import part_start, vector_starts
 from engine.kernels.common.code_precision import CodePrecision
@@ -15,8 +16,29 @@ from engine.kernels.common.machine import Machine
 from engine.kernels.common.precision import Precision
 from engine.tensor import Array, Shape
 
-Finish = Callable[[Int, Int, int, Value], None]
-"""Takes the indices of a line, of a pixel in it and of a vector in the panel, and that vector's result."""
+
+class Output(NamedTuple):
+    """Where a product's results go."""
+
+    finish: Callable[[Int, Int, int, Value], None]
+    """Takes the indices of a line, of a pixel in it and of a vector in the panel, and that vector's result."""
+    prefetch: Callable[[Int, Int, int], None] | None = None
+    """Takes a line, a pixel and the panel's vectors, before they are computed."""
+
+
+class Tiles(Protocol):
+    """An operand A that is staged one register tile at a time. A tile is known by its line and its number there."""
+
+    pending: Value
+    """Whether this task has to stage them."""
+
+    def stage(self, line: Int, tile: Int, first: Int) -> None:
+        """`first` is the tile's first pixel."""
+
+    def start(self, line: Int, tile: Int) -> Buffer: ...
+
+    def scales(self, line: Int, tile: Int) -> list[Value]:
+        """One for the tile, or one for each of its pixels."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +50,8 @@ class Activations:
     pixel: int
     taps: Shape = ()
     scale: Value | None = None
-    pixel_scale: Callable[[Int, Int], Value] | None = None
-    """In its place, one for each line and pixel."""
+    tiles: Tiles | None = None
+    """If given, it has each tile's start and scale."""
 
 
 @dataclass(frozen=True)
@@ -134,28 +156,55 @@ class Microkernel:
         return weights.at((panel * (self.matrices * self.vectors) + number * vectors) * (self.rows * self.lanes))
 
     def multiply(
-        self, a: Activations, matrix: Buffer, vectors: int, lines: Int, length: Int, tiles: int, finish: Finish
+        self, a: Activations, matrix: Buffer, vectors: int, lines: Int, length: Int, tiles: int, output: Output
     ) -> None:
         """Multiplies `lines` of `length` pixels. The prefetch of the next matrix is spread over about `tiles` tiles."""
         k, width = matrix.builder, vectors * self.lanes
         each = (length + (self.pixels - 1)) // self.pixels
         prefetch_words = ceil_div(width, tiles) if tiles > 1 else 0
-        with k.loop(lines) as line, k.loop(each) as tile:
-            exact = isinstance(length, int) and length % self.pixels == 0
-            first = tile * self.pixels if exact else k.min(tile * self.pixels, length - self.pixels)
+        exact = isinstance(length, int) and length % self.pixels == 0
+
+        def first_of(tile: Int) -> Int:
+            return tile * self.pixels if exact else k.min(tile * self.pixels, length - self.pixels)
+
+        def compute(line: Int, tile: Int) -> None:
+            first = first_of(tile)
+            start = a.tiles.start(line, tile) if a.tiles else a.buffer.at(line * a.line + first * a.pixel)
             next_matrix = matrix.at(self.rows * width + (line * each + tile) * (self.steps * prefetch_words))
-            sums = self._tile(
-                a, a.buffer.at(line * a.line + first * a.pixel), matrix, vectors, next_matrix, prefetch_words
-            )
-            for vector in range(vectors):
-                affine = self._scale_and_bias(matrix, vectors, vector) if self.precision.scaled else None
+            if output.prefetch is not None:
                 for pixel in range(self.pixels):
-                    value = sums[pixel][vector]
-                    if a.pixel_scale is not None:
-                        value = value * a.pixel_scale(line, first + pixel)
-                    if affine:
-                        value = k.fma(value, affine[0] if a.scale is None else affine[0] * a.scale, affine[1])
-                    finish(line, first + pixel, vector, value)
+                    output.prefetch(line, first + pixel, vectors)
+            sums = self._tile(a, start, matrix, vectors, next_matrix, prefetch_words)
+            scales = a.tiles.scales(line, tile) if a.tiles else [] if a.scale is None else [a.scale]
+            for vector in range(vectors):
+                values = self._results([row[vector] for row in sums], scales, matrix, vectors, vector)
+                for pixel in k.interleaved(range(self.pixels)):
+                    output.finish(line, first + pixel, vector, values[pixel])
+
+        with k.loop(lines) as line:
+            if a.tiles is None:
+                with k.loop(each) as tile:
+                    compute(line, tile)
+                return
+            # Staging runs one tile ahead, which hides the latency of finding a scale.
+            with k.loop(each, k.select(a.tiles.pending, k.constant(-1, 1, "index"), 0)) as tile:
+                with k.when(a.tiles.pending & (tile + 1 < each)):
+                    a.tiles.stage(line, tile + 1, first_of(tile + 1))
+                with k.when(k.value(tile, INDEX) >= 0):
+                    compute(line, tile)
+
+    def _results(
+        self, sums: list[Value], a_scales: list[Value], matrix: Buffer, vectors: int, vector: int
+    ) -> list[Value]:
+        """One vector of each pixel, with the bias. A has no scale, or one for all the pixels, or one for each."""
+        if not self.precision.scaled:
+            return sums
+        scale, bias = self._scale_and_bias(matrix, vectors, vector)
+        if len(a_scales) == 1:
+            scale = scale * a_scales[0]
+        elif a_scales:
+            sums = [total * own for total, own in zip(sums, a_scales, strict=True)]
+        return [matrix.builder.fma(total, scale, bias) for total in sums]
 
     def _scale_and_bias(self, matrix: Buffer, vectors: int, vector: int, rows: Sequence[int] = (0, 1)) -> list[Value]:
         """A vector's scales and biases."""
@@ -168,6 +217,9 @@ class Microkernel:
         k, precision, lanes, by_element = matrix.builder, self.precision, self.lanes, self.machine.by_element
         width, most = vectors * lanes, lanes * precision.n_pack
         registers = [(first, min(most, width - first)) for first in range(0, width, most)]
+        kept = b_registers(self.machine, precision, self.pixels, len(registers))
+        if precision.scaled and not by_element and self.pixels * len(registers) + kept + 4 > self.machine.registers:
+            k.free_registers()
         zeros = [k.constant(0, count, precision.accumulator) for _, count in registers]
         initial = (
             zeros if precision.scaled else [self._scale_and_bias(matrix, vectors, v, [1])[0] for v in range(vectors)]
@@ -198,15 +250,17 @@ class Microkernel:
                 return
             held = [precision.load_a(pixel, 0, count) for pixel in pixels] if by_element and count in (2, 4) else []
             for i in range(count):
-                w = [matrix.load((step + i) * width + first, size) for first, size in registers]
+                b = matrix.at((step + i) * width)
+                w = [b.load(*register) for register in registers[:kept]]
                 for p, row in enumerate(values):
                     word = held[p].shuffle([i]) if held else precision.load_a(pixels[p], i)
-                    row[:] = [precision.multiply_add(word, *pair) for pair in zip(w, row, strict=True)]
+                    for v, register in enumerate(registers):
+                        row[v] = precision.multiply_add(word, w[v] if v < kept else b.load(*register), row[v])
             _assign(sums, values)
 
         def k_block(source: Buffer, step: Int, count: int) -> None:
             unroll = 4 if by_element or self.pixels * vectors <= 16 else 2
-            if precision.scaled and not self.machine.fused_dot and self.machine.registers <= 16:
+            if is_split(self.machine, precision) and self.machine.registers <= 16:
                 unroll = 1  # Unrolled, LLVM puts off the last step's additions and spills their products.
             whole = count // unroll * unroll if count > 4 or by_element else 0
             if whole:
@@ -247,6 +301,21 @@ class Microkernel:
                 for row, words in zip(sums[first : first + 2], w, strict=True):
                     row[:] = [precision.multiply_add(a, *operands) for operands in zip(words, row, strict=True)]
         return sums
+
+
+def b_registers(machine: Machine, precision: Precision, pixels: int, registers_wide: int) -> int:
+    """How many vectors of B stay in registers during a step. Each pixel reads the others as memory operands.
+
+    A multiply-add of two instructions is bound by their issue, where a load takes a slot and a memory operand does not.
+    """
+    if not is_split(machine, precision):
+        return registers_wide
+    return min(registers_wide, machine.registers - pixels * registers_wide - 2)
+
+
+def is_split(machine: Machine, precision: Precision) -> bool:
+    """Whether a multiply-add is two instructions, with a register for the product."""
+    return precision.scaled and not machine.fused_dot
 
 
 def _in_blocks(rows: Array) -> Array:

@@ -1,6 +1,7 @@
 """Dynamic scaling: A is narrowed with a scale that is computed at run time from its largest magnitude."""
 
 from engine.ir.builder import Builder, Int, Value
+from engine.kernels.common.machine import Machine
 from engine.kernels.common.precision import Precision
 
 
@@ -21,3 +22,8 @@ class DynamicScales:
     def scale(self, block: Int = 0) -> Value:
         """The factor that undoes the gain."""
         return self._scales.load(block)
+
+
+def narrowing_lanes(machine: Machine, count: int) -> int:
+    """How many of `count` floats to narrow at once. Two vectors of them fill one register."""
+    return 2 * machine.lanes if count >= 2 * machine.lanes else machine.lanes_for(count)

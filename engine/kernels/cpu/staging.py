@@ -20,8 +20,6 @@ from engine.tensor import Shape
 
 _UNROLL = 6
 """Vectors in one pass of a copying loop."""
-_PIXEL_SCALES_FROM = 1024
-"""Input channels. So long a sum leaves A few bits, and a scale for each pixel then costs next to nothing."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,11 @@ class InputBand:
         # A row that ends inside a word would be read past its end.
         converted = self.source.element != self.precision.a_type or self.k_size % self.precision.k_alignment > 0
         return padded or scattered or converted or bool(self.prologue)
+
+    @property
+    def by_tile(self) -> bool:
+        """Whether no two windows share an input, so that each register tile can have a copy and a scale of its own."""
+        return self.precision.dynamic and self.axis_h == self.axis_w == POINT and not self.planar
 
     @property
     def taps(self) -> Shape:
@@ -105,12 +108,9 @@ class InputBand:
         band = k.allocate(
             self.precision.a_type, (self.channels if self.planar else 1) * self.axis_h.input_extent(self.rows) * row
         )
-        if self._scales_each_pixel:
-            scales = self._stage_pixels(k, key, band, (batch, group * self.channels, first), rows)
-            return Activations(band, *steps, pixel_scale=lambda y, x: scales.scale(y * self.columns + x))
         scales = DynamicScales(k, self.precision)
         count = (rows - 1) * self.axis_h.stride + self.axis_h.span
-        with k.once_for(key):
+        with k.when(k.changed(key)):
             self._pad(k, band, first, count)
             gain = None
             if self.precision.dynamic:
@@ -122,35 +122,6 @@ class InputBand:
                 for place, x in vectors:
                     band.store(place, x if gain is None else self.precision.quantize_a(x, gain))
         return Activations(band, *steps, scales.scale() if self.precision.dynamic else None)
-
-    @property
-    def _scales_each_pixel(self) -> bool:
-        """A few of a transformer's tokens are hundreds of times larger than the rest."""
-        pointwise = self.axis_h == self.axis_w == POINT
-        return self.precision.dynamic and pointwise and self.channels >= _PIXEL_SCALES_FROM
-
-    def _stage_pixels(
-        self, k: Builder, key: Int, band: Buffer, corner: tuple[Int, Int, Int], rows: Int
-    ) -> DynamicScales:
-        (batch, first_channel, top), (_, row, column), lanes = corner, self.strides, self._lanes
-        scales, span = DynamicScales(k, self.precision, self.rows * self.columns), 4 * lanes
-
-        def vectors(y: Int, x: Int) -> Iterator[list[tuple[Int, Value]]]:
-            with k.loop(ceil_div(self.channels, span)) as block:
-                channels = [part_start(k, block, span, self.channels) + i for i in range(0, span, lanes)]
-                places = [(batch, first_channel + channel, top + y, x) for channel in channels]
-                values = [postops.apply(self.prologue, self.source.load(k, place, lanes), place) for place in places]
-                yield list(zip(channels, values, strict=True))
-
-        with k.once_for(key), k.loop(rows) as y, k.loop(self.columns) as x:
-            peaks = Variable(k.constant(0, lanes, "int32"))
-            for some in vectors(y, x):
-                peaks.value = k.max(reduce(k.max, (magnitude(value) for _, value in some)), peaks.value)
-            gain = scales.fit(peaks.value, y * self.columns + x)
-            for some in vectors(y, x):
-                for channel, value in some:
-                    band.store(y * row + x * column + channel, self.precision.quantize_a(value, gain))
-        return scales
 
     @property
     def _width(self) -> int:

@@ -19,8 +19,8 @@ from engine.kernels.common.machine import Machine
 from engine.kernels.common.postops import BinaryOp, PostOps
 from engine.kernels.common.precision import magnitude
 from engine.kernels.common.problems import ConvProblem
-from engine.kernels.cpu.microkernel import Activations, Microkernel
-from engine.kernels.cpu.scaling import DynamicScales
+from engine.kernels.cpu.microkernel import Activations, Microkernel, Output
+from engine.kernels.cpu.scaling import DynamicScales, narrowing_lanes
 from engine.nodes.window import WindowAxis
 from engine.tensor import Array, Shape
 
@@ -167,7 +167,7 @@ class Winograd(Kernel):
                     results.store(tile * width + vector * microkernel.lanes, value)
 
                 microkernel.multiply(
-                    inputs(position), matrix, vectors, 1, count, ceil_div(self.band, microkernel.pixels), keep
+                    inputs(position), matrix, vectors, 1, count, ceil_div(self.band, microkernel.pixels), Output(keep)
                 )
         with k.loop(count) as tile, k.loop(part_size(k, panel, microkernel.vectors, microkernel.all_vectors)) as vector:
             cell = sums.at(tile * width + vector * microkernel.lanes)
@@ -182,7 +182,7 @@ class Winograd(Kernel):
         vectors = ceil_div(channels, lanes)
         transformed = k.allocate("float32", positions * plane)
         if not precision.scaled:
-            with k.once_for(band), k.loop(count) as tile, k.loop(vectors) as vector:
+            with k.when(k.changed(band)), k.loop(count) as tile, k.loop(vectors) as vector:
                 channel = part_start(k, vector, lanes, channels)
                 for position, value in self._transform_input(k, first + tile, channel, lanes):
                     transformed.store(position * plane + tile * pixel + channel, value)
@@ -190,7 +190,7 @@ class Winograd(Kernel):
 
         codes, scales = k.allocate(precision.a_type, positions * plane), DynamicScales(k, precision, positions)
         peaks = k.allocate("int32", positions * lanes)
-        with k.once_for(band):
+        with k.when(k.changed(band)):
             with k.loop(positions) as place:
                 peaks.store(place * lanes, k.constant(0, lanes, "int32"))
             with k.loop(count) as tile, k.loop(vectors) as vector:
@@ -200,9 +200,10 @@ class Winograd(Kernel):
                     peaks.store(position * lanes, k.max(magnitude(value), peaks.load(position * lanes, lanes)))
             with k.loop(positions) as place:
                 gain = scales.fit(peaks.load(place * lanes, lanes), place)
-                with k.loop(count) as tile, k.loop(vectors) as vector:
-                    at = place * plane + tile * pixel + part_start(k, vector, lanes, channels)
-                    codes.store(at, precision.quantize_a(transformed.load(at, lanes), gain))
+                wide = narrowing_lanes(self.machine, channels)
+                with k.loop(count) as tile, k.loop(ceil_div(channels, wide)) as vector:
+                    at = place * plane + tile * pixel + part_start(k, vector, wide, channels)
+                    codes.store(at, precision.quantize_a(transformed.load(at, wide), gain))
         return lambda position: Activations(codes.at(position * plane), 0, pixel, (), scales.scale(position))
 
     def _transform_input(self, k: Builder, tile: Int, channel: Int, lanes: int) -> list[tuple[int, Value]]:

@@ -35,6 +35,7 @@ OPERAND = r"[xwvqdshb]\d+(\.\w+)?|sp|[xw]zr|[lam]s[lr]|[us]xt[bhwx]|pld\w+|eq|ne
 """Words in Arm assembly that are no symbols."""
 LAYERS = {  # Input channels, side, and the node.
     "1x1": (256, 28, nodes.Convolution(128)),
+    "long 1x1": (1024, 14, nodes.Convolution(256)),
     "late 1x1": (512, 7, nodes.Convolution(2048)),
     "3x3, stride 2": (128, 56, nodes.Convolution(128, 3, 2, 1)),
     "3x3": (128, 28, nodes.Convolution(128, 3, 1, 1)),
@@ -136,6 +137,14 @@ def test_the_avx512_inner_loop_has_whole_vectors_and_no_spills(layer, chosen, fa
     products = [line for line in loop if line.startswith(instruction)]
     assert len(products) >= 16 and all("%zmm" in line for line in products)
     assert not [line for line in loop if re.search(r"\(%rsp\).*%zmm|%zmm.*\(%rsp\)", line)], "it spills"
+
+
+@pytest.mark.parametrize(("chosen", "instruction"), [(isa.AVX2, "vpmaddwd"), (AVX512_VNNI, "vpdpwssd")])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_16_bit_tile_that_fills_the_registers_has_no_spills(layer, chosen, instruction):
+    loop = inner_loop(layer, chosen, X86, True, instruction)
+    assert sum(instruction in line for line in loop) >= 12
+    assert not [line for line in loop if re.search(r"\(%rsp\).*%[yz]mm|%[yz]mm.*\(%rsp\)", line)]
 
 
 def quick(names):

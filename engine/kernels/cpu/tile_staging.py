@@ -1,0 +1,95 @@
+"""Staging for a pointwise layer in 16 bits: each register tile is narrowed just before its first panel.
+
+A tile's floats are still in L1 for the second pass over them, and the arithmetic hides the fetch of the next tile.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+from engine.ir.builder import ALIGNMENT, Buffer, Builder, Int, Value, Variable
+from engine.ir.sizes import ceil_div
+from engine.kernels.common import postops
+from engine.kernels.common.precision import magnitude
+from engine.kernels.cpu.microkernel import Activations
+from engine.kernels.cpu.scaling import DynamicScales, narrowing_lanes
+from engine.kernels.cpu.staging import InputBand
+
+_UNROLL = 12
+"""Vectors in one pass of a loop."""
+_PIXEL_SCALES_FROM = 1024
+"""Input channels. So long a sum leaves A few bits, and a few of a transformer's tokens are hundreds of times larger
+than the rest. A scale for each pixel then costs next to nothing."""
+
+
+class StagedTiles:
+    """The tiles of `pixels` of the band at `corner`, which is a batch, a first channel and a first row."""
+
+    def __init__(
+        self, k: Builder, band: InputBand, pixels: int, flat: bool, key: Int, corner: tuple[Int, Int, Int]
+    ) -> None:
+        self._k, self._band, self._pixels, self._flat, self._corner = k, band, pixels, flat, corner
+        self._pitch = band.strides[2]
+        self._per_line = ceil_div(band.columns * (band.rows if flat else 1), pixels)
+        self._scales_per_tile = pixels if band.channels >= _PIXEL_SCALES_FROM else 1
+        tiles = self._per_line * (1 if flat else band.rows)
+        self._codes = k.allocate(band.precision.a_type, tiles * pixels * self._pitch)
+        self._scales = DynamicScales(k, band.precision, tiles * self._scales_per_tile)
+        self.pending = k.changed(key)
+
+    def operand(self) -> Activations:
+        return Activations(self._codes, 0, self._pitch, (0, 0), tiles=self)
+
+    def start(self, line: Int, tile: Int) -> Buffer:
+        return self._codes.at((line * self._per_line + tile) * (self._pixels * self._pitch))
+
+    def scales(self, line: Int, tile: Int) -> list[Value]:
+        first = (line * self._per_line + tile) * self._scales_per_tile
+        return [self._scales.scale(first + i) for i in range(self._scales_per_tile)]
+
+    def stage(self, line: Int, tile: Int, first: Int) -> None:
+        k, band, together = self._k, self._band, self._pixels // self._scales_per_tile
+        with k.loop(self._scales_per_tile) as block:
+            pixels = [self._place(line, first + block + i) for i in range(together)]
+            codes = self.start(line, tile).at(block * self._pitch)
+            lanes = band.machine.lanes_for(band.channels)
+            peaks = Variable(k.constant(0, lanes, "int32"))
+            for vectors in self._vectors(pixels, lanes, prefetch=True):
+                peaks.value = k.max(reduce(k.max, (magnitude(x) for _, x in vectors)), peaks.value)
+            gain = self._scales.fit(peaks.value, (line * self._per_line + tile) * self._scales_per_tile + block)
+            for vectors in self._vectors(pixels, narrowing_lanes(band.machine, band.channels)):
+                for place, x in vectors:
+                    codes.store(place, band.precision.quantize_a(x, gain))
+
+    def _place(self, line: Int, pixel: Int) -> tuple[Int, Int]:
+        """The source's row and column."""
+        band, top = self._band, self._corner[2]
+        if not self._flat or all(view.flat_rows for view in (band.source, *postops.operands(band.prologue))):
+            return top + line, pixel
+        return top + pixel // band.columns, pixel % band.columns
+
+    def _vectors(
+        self, pixels: Sequence[tuple[Int, Int]], lanes: int, *, prefetch: bool = False
+    ) -> Iterator[Iterator[tuple[Int, Value]]]:
+        """Those pixels' vectors, a few at a time, with their places in the copy. `prefetch` is of the next tile."""
+        k, band, (batch, first_channel, _) = self._k, self._band, self._corner
+
+        def some(parts: Sequence[tuple[Int, int]]) -> Iterator[tuple[Int, Value]]:
+            for i, (y, x) in enumerate(pixels):
+                for j, (channel, count) in enumerate(parts):
+                    place = batch, first_channel + channel, y, x
+                    if prefetch and 4 * j * count % ALIGNMENT == 0:
+                        band.source.buffer(k, *place).prefetch(self._pixels * band.source.strides[3])
+                    yield (
+                        i * self._pitch + channel,
+                        postops.apply(band.prologue, band.source.load(k, place, count), place),
+                    )
+
+        span = lanes * max(2, _UNROLL // len(pixels) // 2 * 2)
+        whole = band.channels // span * span
+        if whole:
+            with k.loop(whole, step=span) as channel:
+                yield some([(channel + i, lanes) for i in range(0, span, lanes)])
+        if whole < band.channels:
+            narrow = band.machine.lanes_for(band.channels)
+            counts = {c: lanes if band.channels - c > narrow else narrow for c in range(whole, band.channels, lanes)}
+            yield some([(min(c, band.channels - count), count) for c, count in counts.items()])
