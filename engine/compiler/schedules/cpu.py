@@ -21,10 +21,12 @@ from engine.kernels.common.reductions import REDUCTIONS, Reduce
 from engine.kernels.cpu.attention import FusedAttention
 from engine.kernels.cpu.depthwise import BandedWindow
 from engine.kernels.cpu.direct import Direct, DirectPanel
-from engine.kernels.cpu.microkernel import Microkernel
+from engine.kernels.cpu.microkernel import Microkernel, is_split
 from engine.kernels.cpu.staging import InputBand
 from engine.kernels.cpu.winograd import Transform, Winograd, transforms_for
 
+_WIDEST = 8
+"""Registers across a tile."""
 _MOST_NARROW_KEYS = 320
 """Weights under half a code vanish. Over more keys, they could add up to more than a fiftieth of the largest."""
 
@@ -111,7 +113,7 @@ class _DirectSchedule(NamedTuple):
 def _direct_schedules(
     machine: Machine, problem: ConvProblem, rows: int, fewest_rows: int, flat_target: bool
 ) -> Iterator[_DirectSchedule]:
-    """For bands of `rows`, of which the shortest has `fewest_rows`: one schedule for each precision."""
+    """For bands of `rows`, of which the shortest has `fewest_rows`: the best tiles for each precision."""
     width = problem.shape[3]
     flat_output = flat_target and all(view.flat_rows for view in postops.operands(problem.epilogue))
     for precision in (*_code_precisions(machine, problem), *_precisions(problem, problem.terms)):
@@ -119,8 +121,11 @@ def _direct_schedules(
         band = InputBand(machine, precision, *window, problem.inputs, width, rows)
         flat = flat_output and band.flat
         lengths = (rows * width, fewest_rows * width) if flat else (width, width)
-        microkernel = _tiled(Microkernel(machine, precision, problem.outputs, band.taps, band.k_size), *lengths)
-        yield _DirectSchedule(band, microkernel, flat)
+        untiled = Microkernel(machine, precision, problem.outputs, band.taps, band.k_size)
+        # The wide tiles of a split multiply-add gain little, which a short K or uneven panels can outweigh.
+        widths = (_WIDEST, 3, 2) if is_split(machine, precision) else (_WIDEST,)
+        for microkernel in dict.fromkeys(_tiled(untiled, *lengths, widest) for widest in widths):
+            yield _DirectSchedule(band, microkernel, flat)
 
 
 def _winograd_candidates(
@@ -154,9 +159,9 @@ def _parameters(algorithm: str, band: int, microkernel: Microkernel) -> Schedule
     return {"algorithm": algorithm, "precision": microkernel.precision.name, "band": band, **tile}
 
 
-def _tiled(microkernel: Microkernel, length: int, shortest: int) -> Microkernel:
+def _tiled(microkernel: Microkernel, length: int, shortest: int, widest: int = _WIDEST) -> Microkernel:
     machine, precision = microkernel.machine, microkernel.precision
-    pixels, vectors = costs.best_tile(machine, precision, length, shortest, microkernel.all_vectors)
+    pixels, vectors = costs.best_tile(machine, precision, length, shortest, microkernel.all_vectors, widest)
     return replace(microkernel, pixels=pixels, vectors=vectors)
 
 

@@ -19,7 +19,6 @@ from engine.kernels.cpu.winograd import Transform
 # Bytes in a cycle, for one core.
 _FROM_L2 = 128
 _FROM_L3 = 24
-_FROM_MEMORY = 8
 # Cycles.
 _TILE = 20
 _TASK = 500
@@ -69,12 +68,14 @@ def _tiles(
 
 
 @lru_cache(maxsize=4096)
-def best_tile(machine: Machine, precision: Precision, length: int, shortest: int, vectors: int) -> tuple[int, int]:
+def best_tile(
+    machine: Machine, precision: Precision, length: int, shortest: int, vectors: int, most_wide: int
+) -> tuple[int, int]:
     """Pixels and vectors, for lines of `length` pixels, and none under `shortest`."""
     # With one pixel the time goes in loading B, so there must be a panel for every thread.
     widest = even_parts(vectors, max(2, ceil_div(vectors, machine.workers))) if length == 1 else vectors
     tiles = []
-    for registers_wide in range(1, min(ceil_div(widest, precision.n_pack), 8) + 1):
+    for registers_wide in range(1, min(ceil_div(widest, precision.n_pack), most_wide) + 1):
         free = machine.registers - registers_wide
         most = free // (registers_wide + 1) if machine.by_element else (free - 1) // registers_wide
         if is_split(machine, precision):  # A word of A, a product, and up to two vectors of B.
@@ -91,7 +92,9 @@ def best_tile(machine: Machine, precision: Precision, length: int, shortest: int
 def line(microkernel: Microkernel, length: int) -> float:
     tile = microkernel.pixels, microkernel.vectors, microkernel.all_vectors
     step = _tiles(microkernel.machine, microkernel.precision, length, *tile)
-    return step * microkernel.steps + _TILE * ceil_div(length, microkernel.pixels) * microkernel.panels
+    # Each vector of a tile loads its scale and its bias, which takes issue slots from a split multiply-add.
+    scales = 3 * microkernel.all_vectors if is_split(microkernel.machine, microkernel.precision) else 0
+    return step * microkernel.steps + ceil_div(length, microkernel.pixels) * (_TILE * microkernel.panels + scales)
 
 
 def direct(problem: ConvProblem, band: InputBand, microkernel: Microkernel, flat: bool) -> Work:
@@ -99,7 +102,7 @@ def direct(problem: ConvProblem, band: InputBand, microkernel: Microkernel, flat
     if precision.scaled and not precision.dynamic:
         passes, finish_operations = 1.5 if problem.prologue else 0.75 if band.copied else 0, 2
     elif precision.scaled:
-        passes, finish_operations = 3.0 + postops.cost(problem.prologue), 3
+        passes, finish_operations = (2.0 if band.by_tile or band.planar else 3.0) + postops.cost(problem.prologue), 3
     else:
         passes, finish_operations = 1.5 if band.copied else 0, 1
     lanes = band.machine.lanes_for(band.columns if band.planar else problem.inputs)
@@ -127,6 +130,11 @@ def attention(scoring: Microkernel, mixing: Microkernel, rows: int) -> float:
     return line(scoring, rows) + line(mixing, rows) + 8 * rows * scoring.all_vectors + traffic
 
 
+def _from_memory(machine: Machine) -> float:
+    """Bytes in a cycle, for one core. Wider vectors come with faster memory: 5.3 suits a Zen 3, and 8 a Zen 5."""
+    return (machine.lanes + 8) / 3
+
+
 def streaming(machine: Machine, size: float) -> float:
     """One pass over a working set of that many bytes."""
     if size < machine.l1_bytes * _USABLE:
@@ -143,7 +151,7 @@ def banded(work: Work, bands: float, microkernel: Microkernel, groups: int = 1) 
     machine, panels = microkernel.machine, microkernel.panels
     tasks, panel, room = _busiest(machine, bands * panels), microkernel.bytes / panels, machine.l2_bytes * _USABLE
     fresh = min(tasks, panels * groups)
-    fetch = fresh * panel / _FROM_MEMORY
+    fetch = fresh * panel / _from_memory(machine)
     if work.read + panel * panels * groups > room:
         fetch += (tasks - fresh) * panel / (_FROM_L3 / 2)
     each = work.compute / panels
