@@ -5,15 +5,13 @@ Python numbers stand wherever a value may, and a scalar beside a vector is splat
 """
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
-
-from engine.ir.sizes import even_parts
 
 
 class Type(NamedTuple):
@@ -28,8 +26,6 @@ ALIGNMENT = 64
 """Bytes to which every buffer's start is aligned."""
 WARP = 32
 """The work-items that share a `Builder.matrix_multiply_add`."""
-_INTERLEAVED = 6
-"""More chains of arithmetic at once would not fit in 16 registers."""
 
 
 @dataclass(eq=False, slots=True)
@@ -336,7 +332,7 @@ class Builder:
         return places
 
     def free_registers(self) -> None:
-        """No vector stays in a register across this point. For x86 only.
+        """No vector stays in a register across this point. For the CPU backend only.
 
         It goes before a loop that needs every register, where LLVM would keep a constant and spill an accumulator.
         """
@@ -399,23 +395,21 @@ class Builder:
         self.code.append(Instruction("changed", changed, (self.materialised(self.value(key, INDEX)),)))
         return changed
 
-    def interleaved(self, items: Iterable[T]) -> Iterator[T]:
-        """Yields each item, and mixes the code that is emitted for a few of them, instruction by instruction.
+    def interleaved(self, items: Sequence[T]) -> Iterator[T]:
+        """Yields each item, and mixes the code of each pair of them, which must be independent and have no blocks.
 
-        That code must be independent, and have no loop or branch. A processor looks too few instructions ahead to
-        overlap long chains of arithmetic that follow one another.
+        A processor looks too few instructions ahead to overlap long chains of arithmetic that follow one another.
+        More than two chains at once would spill.
         """
-        items = list(items)
-        count = even_parts(len(items), _INTERLEAVED)
-        for first in range(0, len(items), count):
-            start, strands = len(self.code), []
-            for item in items[first : first + count]:
+        for first in range(0, len(items), 2):
+            start, chains = len(self.code), []
+            for item in items[first : first + 2]:
                 self._known = self._known.new_child()
                 yield item
                 self._known = self._known.parents
-                strands.append(self.code[start:])
+                chains.append(self.code[start:])
                 del self.code[start:]
-            self.code += filter(None, chain.from_iterable(zip_longest(*strands)))
+            self.code += [instruction for pair in zip_longest(*chains) for instruction in pair if instruction]
 
     @contextmanager
     def _block(self, opening: Instruction) -> Iterator[None]:

@@ -111,7 +111,8 @@ class _Renderer:
                 hints = ("i32", "0"), ("i32", "2"), ("i32", "1")  # For reading, into L2, as data.
                 lines.append(self._call("void", "prefetch.p0", ("ptr", address), *hints))
             case "free_registers":
-                clobbers = ",".join(f"~{{xmm{number}}}" for number in range(self._isa.machine.registers))
+                prefix = "v" if self._isa.arm else "xmm"
+                clobbers = ",".join(f"~{{{prefix}{number}}}" for number in range(self._isa.machine.registers))
                 lines.append(f'call void asm sideeffect "", "{clobbers}"()')
             case "variable" if result is not None:
                 self._entry.append(f"{_name(result)} = alloca {_type(result.type)}")

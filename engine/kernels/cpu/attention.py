@@ -15,7 +15,8 @@ from engine.ir.views import View, part_start, pitch
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.precision import Precision, magnitude
 from engine.kernels.common.problems import AttentionProblem
-from engine.kernels.cpu.microkernel import Activations, Microkernel, Output
+from engine.kernels.cpu.microkernel import Microkernel
+from engine.kernels.cpu.operands import Activations, Output
 from engine.kernels.cpu.packing import PackB
 from engine.kernels.cpu.scaling import DynamicScales
 from engine.nodes.attention import MASKED

@@ -56,9 +56,9 @@ class BandedWindow(WindowKernel):
 
                 def tile(first: Int, count: int) -> None:
                     values = self._tile(k, reader(slot, channel), vector, y, first, count)
-                    for i, value in k.interleaved(enumerate(values)):
+                    for i in k.interleaved(range(count)):
                         place = batch, channel, y, first + i
-                        values[i] = postops.apply(self.epilogue, value, place)
+                        values[i] = postops.apply(self.epilogue, values[i], place)
                         self.target.store(k, place, values[i])
                     if self.sums is not None:
                         total.value = total.value + sum(values[1:], values[0])

@@ -13,7 +13,8 @@ from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.postops import PostOps
 from engine.kernels.common.problems import ConvProblem
-from engine.kernels.cpu.microkernel import Microkernel, Output
+from engine.kernels.cpu.microkernel import Microkernel
+from engine.kernels.cpu.operands import Output
 from engine.kernels.cpu.packing import PackB
 from engine.kernels.cpu.staging import InputBand
 from engine.kernels.cpu.tile_staging import StagedTiles

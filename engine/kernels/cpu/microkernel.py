@@ -1,10 +1,9 @@
 """The GEMM microkernel: a register tile of a few pixels times a panel of packed B. Every product on a CPU uses it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,44 +13,8 @@ from engine.ir.views import part_start, vector_starts
 from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.machine import Machine
 from engine.kernels.common.precision import Precision
+from engine.kernels.cpu.operands import Activations, Output
 from engine.tensor import Array, Shape
-
-
-class Output(NamedTuple):
-    """Where a product's results go."""
-
-    finish: Callable[[Int, Int, int, Value], None]
-    """Takes the indices of a line, of a pixel in it and of a vector in the panel, and that vector's result."""
-    prefetch: Callable[[Int, Int, int], None] | None = None
-    """Takes a line, a pixel and the panel's vectors, before they are computed."""
-
-
-class Tiles(Protocol):
-    """An operand A that is staged one register tile at a time. A tile is known by its line and its number there."""
-
-    pending: Value
-    """Whether this task has to stage them."""
-
-    def stage(self, line: Int, tile: Int, first: Int) -> None:
-        """`first` is the tile's first pixel."""
-
-    def start(self, line: Int, tile: Int) -> Buffer: ...
-
-    def scales(self, line: Int, tile: Int) -> list[Value]:
-        """One for the tile, or one for each of its pixels."""
-
-
-@dataclass(frozen=True)
-class Activations:
-    """Operand A: where it starts, the strides of its lines, its pixels and each loop of taps, and its scale."""
-
-    buffer: Buffer
-    line: int
-    pixel: int
-    taps: Shape = ()
-    scale: Value | None = None
-    tiles: Tiles | None = None
-    """If given, it has each tile's start and scale."""
 
 
 @dataclass(frozen=True)
@@ -218,7 +181,8 @@ class Microkernel:
         width, most = vectors * lanes, lanes * precision.n_pack
         registers = [(first, min(most, width - first)) for first in range(0, width, most)]
         kept = b_registers(self.machine, precision, self.pixels, len(registers))
-        if precision.scaled and not by_element and self.pixels * len(registers) + kept + 4 > self.machine.registers:
+        spare = self.machine.registers - self.pixels * len(registers) - kept
+        if precision.scaled and not by_element and spare < 4:
             k.free_registers()
         zeros = [k.constant(0, count, precision.accumulator) for _, count in registers]
         initial = (

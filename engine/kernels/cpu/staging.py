@@ -13,7 +13,7 @@ from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.machine import Machine
 from engine.kernels.common.postops import PostOps
 from engine.kernels.common.precision import Precision, magnitude
-from engine.kernels.cpu.microkernel import Activations
+from engine.kernels.cpu.operands import Activations
 from engine.kernels.cpu.scaling import DynamicScales
 from engine.nodes.window import POINT, WindowAxis
 from engine.tensor import Shape

@@ -10,7 +10,7 @@ from engine.ir.builder import ALIGNMENT, Buffer, Builder, Int, Value, Variable
 from engine.ir.sizes import ceil_div
 from engine.kernels.common import postops
 from engine.kernels.common.precision import magnitude
-from engine.kernels.cpu.microkernel import Activations
+from engine.kernels.cpu.operands import Activations
 from engine.kernels.cpu.scaling import DynamicScales, narrowing_lanes
 from engine.kernels.cpu.staging import InputBand
 

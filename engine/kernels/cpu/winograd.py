@@ -19,7 +19,8 @@ from engine.kernels.common.machine import Machine
 from engine.kernels.common.postops import BinaryOp, PostOps
 from engine.kernels.common.precision import magnitude
 from engine.kernels.common.problems import ConvProblem
-from engine.kernels.cpu.microkernel import Activations, Microkernel, Output
+from engine.kernels.cpu.microkernel import Microkernel
+from engine.kernels.cpu.operands import Activations, Output
 from engine.kernels.cpu.scaling import DynamicScales, narrowing_lanes
 from engine.nodes.window import WindowAxis
 from engine.tensor import Array, Shape
