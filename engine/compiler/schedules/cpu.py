@@ -90,7 +90,8 @@ def attention_candidates(machine: Machine, problem: AttentionProblem) -> Iterato
     batch, heads, queries, depth = problem.query.shape
     keys, outputs = problem.value.shape[2:]
     narrow = (
-        narrowest(problem.operand_type, depth),
+        # A scale above 1 would magnify the scores' rounding before their exponentials.
+        narrowest(problem.operand_type, depth) if abs(problem.scale) <= 1 else FLOAT32,
         narrowest(problem.operand_type, keys) if keys <= _MOST_NARROW_KEYS else FLOAT32,
     )
     blocks = sorted({even_parts(queries, most) for most in (12, 18, 24, 30, 36, 42, 48, 60, 72)}, reverse=True)

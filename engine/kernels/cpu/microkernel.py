@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine.ir.builder import ALIGNMENT, INDEX, Buffer, Builder, Int, Value, Variable
-from engine.ir.sizes import ceil_div, round_up
+from engine.ir.sizes import ceil_div, even_parts, round_up
 from engine.ir.views import part_start, vector_starts
 from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.machine import Machine
@@ -243,7 +243,8 @@ class Microkernel:
             for count, stride in zip(self.taps, a.taps, strict=True):
                 tap = loops.enter_context(k.loop(count))
                 start, step = start.at(tap * stride), step * count + tap
-            block = min(precision.flush_interval or self.words, self.words)
+            # Even blocks round less, for as many flushes.
+            block = min(round_up(even_parts(self.words, precision.flush_interval or self.words), 4), self.words)
             whole = self.words // block * block
             with k.loop(whole, step=block) as i:
                 k_block(start.at(i * precision.k_pack), step * self.words + i, block)
