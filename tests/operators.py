@@ -244,6 +244,9 @@ def pooling(b):
     b.out(b.input(1, 6, 4, 5), Pooling("average"))
     for shape, axes in [((2, 5, 19), (2,)), ((3, 4, 5, 18), (0, 2)), ((2, 3, 4), (0, 1, 2)), ((2, 1, 3), (1,))]:
         b.out(b.input(*shape), nodes.Mean(axes))
+    for s in (b.input(21), b.input(1, 1), b.input(2, 5, 19), b.input(7, 1), b.inner(2, 20, 5, 7), b.inner(1, 3, 1, 9)):
+        b.out(s.branch(), nodes.Peak())
+        b.out(s, nodes.Peak(negated=True), RELU)
 
 
 @case

@@ -12,7 +12,7 @@ _FAMILIES = {
     "#4c9aff": ("Convolution", "Deconvolution"),
     "#35c4a8": ("DepthwiseConvolution",),
     "#b48cff": ("FullyConnected", "MatMul", "Attention"),
-    "#f5b544": ("Pooling", "Mean"),
+    "#f5b544": ("Pooling", "Mean", "Peak"),
     "#f27e9d": ("Activation", "Eltwise", "Softmax"),
     "#a3cf5a": ("BatchNormalization", "LayerNormalization", "Normalization", "Scale"),
     "#ff8f57": ("Crop", "Resize", "Normalize"),

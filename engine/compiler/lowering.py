@@ -139,6 +139,8 @@ class Lowering:
                 self._add(Reduce(*common, REDUCTIONS[op.kind]))
             case nodes.Mean():
                 self._add(Reduce(*common, REDUCTIONS["average"]))
+            case nodes.Peak():
+                self._peak(op, source, target)
             case nodes.Softmax():
                 self._add(SoftmaxKernel(*common, op.axis % len(source.shape)))
             case nodes.LayerNormalization():
@@ -161,6 +163,18 @@ class Lowering:
                 self._add(DequantizeKernel(*common, dtype))
             case _:
                 raise NotImplementedError(f"node {node.name!r}: {op.type} has no kernel")
+
+    def _peak(self, op: nodes.Peak, source: View, target: View) -> None:
+        """The innermost axis goes last, so that the passes before it have whole vectors and many tasks."""
+        order = sorted(range(len(source.shape)), key=lambda axis: (source.shape[axis] > 1, -abs(source.strides[axis])))
+        source, reduction = source.permute(order), REDUCTIONS["negated max" if op.negated else "max"]
+        if len(order) > 1 and source.shape[-2] > 1:
+            lines = View.dense((*source.shape[:-2], 1, source.shape[-1]))
+            source, reduction = self._add(Reduce(self._machine, source, lines, (), reduction)), REDUCTIONS["max"]
+        if source.size > source.shape[-1]:
+            line = View.dense((*[1] * (len(order) - 1), source.shape[-1]))
+            source = self._add(Reduce(self._machine, source, line, (), reduction))
+        self._add(Reduce(self._machine, source, target, (), reduction))
 
     def _add(self, kernel: Pointwise | VerticalResize) -> View:
         self._kernels += self._scheduler.launch(kernel)

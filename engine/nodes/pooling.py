@@ -75,3 +75,19 @@ class Mean(Op):
 
     def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
         return np.asarray(inputs[0].mean(tuple(self.axes), np.float64, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Peak(Op):
+    """The largest of all the elements, or of their negatives. Each axis stays, with length 1."""
+
+    negated: bool = False
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return (1,) * len(inputs[0])
+
+    def flops(self, inputs: Sequence[Spec], output: Spec) -> int:
+        return inputs[0].size
+
+    def compute(self, inputs: Sequence[Array], weights: Weights) -> Array:
+        return np.asarray((-inputs[0] if self.negated else inputs[0]).max(keepdims=True))

@@ -21,17 +21,20 @@ class Reduction:
     op: str
     squares: bool = False
     averages: bool = False
+    negates: bool = False
 
     @property
     def identity(self) -> float:
         return -math.inf if self.op == "max" else 0.0
 
     def term(self, x: Value) -> Value:
-        return x * x if self.squares else x
+        if self.squares:
+            return x * x
+        return -x if self.negates else x
 
     def accumulate(self, total: Value, x: Value) -> Value:
         """`op` of `total` and `term(x)`, in one instruction where there is one."""
-        return x.builder.fma(x, x, total) if self.squares else x.builder.combine(self.op, total, x)
+        return x.builder.fma(x, x, total) if self.squares else x.builder.combine(self.op, total, self.term(x))
 
     def finish(self, total: Value, inverse_count: Operand) -> Value:
         mean = total * inverse_count if self.averages else total
@@ -40,6 +43,7 @@ class Reduction:
 
 REDUCTIONS = {
     "max": Reduction("max"),
+    "negated max": Reduction("max", negates=True),
     "sum": Reduction("add"),
     "average": Reduction("add", averages=True),
     "l2": Reduction("add", squares=True, averages=True),

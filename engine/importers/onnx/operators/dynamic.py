@@ -1,35 +1,30 @@
-"""The dynamic form, whose activations are quantised by their range in each run. Its integers are summed as floats."""
+"""The dynamic form, whose activations are quantised by their range in each run."""
 
 import numpy as np
 
 from engine.importers.builder import Computed, FileTensor, GraphBuilder
-from engine.importers.constants import Constant
+from engine.importers.constants import Constant, derived
 from engine.importers.onnx.operators.types import dequantize, floats
-from engine.importers.operators.arithmetic import clip, combine, negative, scalar
+from engine.importers.operators.arithmetic import clip, combine, scalar
 from engine.importers.operators.layers import matrix_product
-from engine.importers.operators.reductions import largest
 from engine.importers.operators.registry import operator
 from engine.importers.operators.windows import AutoPad, Ints, convolution
-from engine.nodes import Quantize
-from engine.tensor import U8
+from engine.nodes import Peak, Quantize
+from engine.tensor import F32, U8
 
 Zero = FileTensor | None
 
 
-def _peak(b: GraphBuilder, x: Computed) -> Computed:
-    """The largest value, or zero if that is larger. Axes go in the order in which they are cheapest to reduce."""
-    x = Computed.of(x.node)
-    if len(x.shape) == 4:
-        x = largest(b, x, (2, 3))
-    x = largest(b, x, [axis for axis, side in enumerate(x.shape) if side > 1])
-    return b.reshape(b.activate(x, "relu"), ())
+def _peak(b: GraphBuilder, x: Computed, negated: bool = False) -> Computed:
+    """The largest value or negated value, or zero if that is larger."""
+    return b.reshape(b.activate(b.apply(Peak(negated), Computed.of(x.node)), "relu"), ())
 
 
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize(b: GraphBuilder, x: FileTensor) -> list[Computed]:
     """The codes, the scale and the zero point."""
     x = b.value(x)
-    below = _peak(b, negative(b, x))
+    below = _peak(b, x, negated=True)
     span = combine(b, "add", _peak(b, x), below)
     # A division rounds as ONNX's does, which a product with 1 / 255 does not. A tensor of zeros has a scale of 1.
     scale = combine(b, "add", combine(b, "div", span, b.value(scalar(255))), combine(b, "equal", span, scalar(0)))
@@ -62,7 +57,13 @@ def conv_integer(
 
 @operator("MatMulInteger")
 def matmul_integer(b: GraphBuilder, x: FileTensor, w: FileTensor, x_zero: Zero = None, w_zero: Zero = None) -> Computed:
-    return matrix_product(b, _centred(b, x, x_zero, -2), _centred(b, w, w_zero, -1))
+    weight = _centred(b, w, w_zero, -1)
+    if isinstance(x_zero, Computed) and x_zero.size == 1 and isinstance(weight, Constant) and len(weight.shape) == 2:
+        # The 8-bit kernels need a zero point that is known beforehand, so this one is taken out of their sums.
+        sums = derived("column sums", weight.shape[1:], lambda values: values.sum(0, float), weight.weight)
+        offset = combine(b, "mul", b.reshape(floats(b, x_zero), ()), b.value(Constant(sums, F32.numpy)))
+        return combine(b, "sub", matrix_product(b, floats(b, x), weight), offset)
+    return matrix_product(b, _centred(b, x, x_zero, -2), weight)
 
 
 @operator("com.microsoft.MatMulIntegerToFloat")

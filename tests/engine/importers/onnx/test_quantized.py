@@ -9,6 +9,7 @@ import engine
 from engine.networks import describe
 from tests.engine.importers.canonical import assert_canonical
 from tests.engine.importers.onnx.making import Net, assert_matches_peer, kinds, peer
+from tests.quantized import only_integers
 
 RUNTIME = {"domain": "com.microsoft"}
 X = np.random.default_rng(1).standard_normal((1, 3, 16, 16)).astype(np.float32)
@@ -113,3 +114,17 @@ def test_the_logits_that_are_kept_are_those_after_the_last_quantize(tmp_path):
     n = Net()
     path = n.save(tmp_path, n.DequantizeLinear(n.QuantizeLinear(n.classifier(), 0.05), 0.05, name="rounded"))
     assert describe(path, preprocess="unit").logits_name == "rounded"
+
+
+@pytest.mark.parametrize("shape", [(1, 37, 96), (2, 5, 6, 96), (3, 96)])
+@pytest.mark.parametrize("shift", [0, 2, -9])
+def test_a_dynamic_product_sums_codes_as_integers(shape, shift, tmp_path):
+    """The shift moves the zero point from the middle toward each end."""
+    n = Net(shape)
+    codes, _, zero = n.DynamicQuantizeLinear(n.Add("x", float(shift)), outputs=3)
+    sums = n.MatMulInteger(codes, n.random.integers(-60, 60, (96, 40), np.int8), zero, np.int8(0))
+    path = n.save(tmp_path, n.Cast(sums, to=TensorProto.FLOAT))
+    x = n.random.standard_normal(shape, np.float32)
+    with only_integers(), engine.load(path) as network:
+        np.testing.assert_array_equal(network.run(x), peer(path, {"x": x})[0])
+        assert any("q8" in row.kernel for row in network.session.profile)
