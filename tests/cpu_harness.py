@@ -16,6 +16,8 @@ from engine.backends.cpu.render import MEMO_BYTES
 from engine.backends.memory import address
 from engine.compiler.schedules import cpu as schedules
 
+ZEN = isa.with_spare_adders(isa.with_vnni(isa.AVX512))
+
 
 def _runnable():
     found = {each.name + " VNNI" * (each.dot == "vpdpwssd"): each for each in isa.available()}
@@ -25,7 +27,7 @@ def _runnable():
         found["AVX2 VNNI"] = isa.with_vnni(isa.AVX2)
     # LLVM legalises another processor's vectors and tiles for this one.
     host = isa.AVX2 if {"AVX2", "AVX2 VNNI"} & found.keys() else isa.available()[0]
-    for name, other in (("AVX-512 tiles", isa.with_vnni(isa.AVX512)), ("NEON tiles", isa.NEON_FP16)):
+    for name, other in (("AVX-512 tiles", ZEN), ("NEON tiles", isa.NEON_FP16)):
         found[name] = replace(host, name=name, machine=other.machine)
     return found
 
@@ -71,8 +73,8 @@ def guarded(values, side, *, writable=False):
 
 
 def _poisoned(size, side):
-    """NaN in every floating type, so that a value which nobody wrote shows in the answer."""
-    return guarded(np.full(size, 0xFF, np.uint8), side, writable=True)
+    """NaN in every floating type, and the largest int16, so that a value which nobody wrote shows in the answer."""
+    return guarded(np.resize(np.uint8([0xFF, 0x7F]), size), side, writable=True)
 
 
 @contextmanager

@@ -50,6 +50,10 @@ def with_vnni(isa: Isa) -> Isa:
     )
 
 
+def with_spare_adders(isa: Isa) -> Isa:
+    return replace(isa, machine=replace(isa.machine, spare_adders=True))
+
+
 def with_sdot(isa: Isa) -> Isa:
     machine = replace(isa.machine, byte_dot="sdot")
     return replace(isa, machine=machine, features=(*isa.features, "dotprod"), widest_dot=4, byte_dot="sdot")
@@ -85,7 +89,9 @@ def available() -> list[Isa]:
     has = {name for name, present in llvm.get_host_cpu_features().items() if present}
     found = []
     if has >= {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"}:
-        found.append(with_vnni(AVX512) if "avx512vnni" in has else AVX512)
+        best = with_vnni(AVX512) if "avx512vnni" in has else AVX512
+        # Only AMD has SSE4a. Intel adds 512-bit vectors on the same two ports that multiply them.
+        found.append(with_spare_adders(best) if has >= {"avx512vnni", "sse4a"} else best)
     if has >= {"avx2", "fma", "f16c", "bmi2", "movbe", "lzcnt"}:
         found.append(with_vnni(AVX2) if "avxvnni" in has and not found else AVX2)
     return [*found, SSE] if "sse4.2" in has else found

@@ -1,6 +1,6 @@
 """The candidate schedules of a problem on a CPU: its algorithm, precision, register tile and bands."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -8,19 +8,20 @@ from typing import NamedTuple
 
 from engine.compiler.schedules import cpu_costs as costs
 from engine.compiler.schedules.candidates import Candidate, Schedule
-from engine.ir.sizes import ceil_div, even_parts
+from engine.ir.sizes import ceil_div, even_parts, round_up
 from engine.ir.views import View
 from engine.kernels.common import postops
 from engine.kernels.common.code_precision import CODE_PRECISIONS, CodePrecision, code_precisions
 from engine.kernels.common.depthwise import DepthwiseWeights
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Machine
-from engine.kernels.common.precision import FLOAT32, Precision, narrowest
+from engine.kernels.common.precision import FLOAT32, Int16, Precision, narrowest
 from engine.kernels.common.problems import AttentionProblem, ConvProblem, Pool, WindowProblem
 from engine.kernels.common.reductions import REDUCTIONS, Reduce
 from engine.kernels.cpu.attention import FusedAttention
 from engine.kernels.cpu.depthwise import BandedWindow
 from engine.kernels.cpu.direct import Direct, DirectPanel
+from engine.kernels.cpu.inner_product import FastInnerProduct
 from engine.kernels.cpu.microkernel import Microkernel, is_split
 from engine.kernels.cpu.staging import InputBand
 from engine.kernels.cpu.winograd import Transform, Winograd, transforms_for
@@ -95,7 +96,8 @@ def attention_candidates(machine: Machine, problem: AttentionProblem) -> Iterato
         narrowest(problem.operand_type, keys) if keys <= _MOST_NARROW_KEYS else FLOAT32,
     )
     blocks = sorted({even_parts(queries, most) for most in (12, 18, 24, 30, 36, 42, 48, 60, 72)}, reverse=True)
-    for (for_scores, for_values), rows in product(dict.fromkeys([narrow, (FLOAT32, FLOAT32)]), blocks):
+    pairs = [*product(_forms(machine, narrow[:1], depth), _forms(machine, narrow[1:], keys)), (FLOAT32, FLOAT32)]
+    for (for_scores, for_values), rows in product(dict.fromkeys(pairs), blocks):
         scoring = _tiled(Microkernel(machine, for_scores, keys, (), depth), rows, rows)
         mixing = _tiled(Microkernel(machine, for_values, outputs, (), keys), rows, rows)
         cycles = costs.parallel(
@@ -117,14 +119,17 @@ def _direct_schedules(
     """For bands of `rows`, of which the shortest has `fewest_rows`: the best tiles for each precision."""
     width = problem.shape[3]
     flat_output = flat_target and all(view.flat_rows for view in postops.operands(problem.epilogue))
-    for precision in (*_code_precisions(machine, problem), *_precisions(problem, problem.terms)):
-        window = problem.source, problem.prologue, problem.axis_h, problem.axis_w
-        band = InputBand(machine, precision, *window, problem.inputs, width, rows)
+    window = problem.source, problem.prologue, problem.axis_h, problem.axis_w
+    layout = InputBand(machine, FLOAT32, *window, problem.inputs, width, rows)
+    staged = round_up(layout.k_size, 2) if layout.planar else layout.k_size  # A plane's row goes on after each tap.
+    floats = _forms(machine, _precisions(problem, problem.terms), staged)
+    for precision in (*_code_precisions(machine, problem), *floats):
+        band = replace(layout, precision=precision)
         flat = flat_output and band.flat
         lengths = (rows * width, fewest_rows * width) if flat else (width, width)
         untiled = Microkernel(machine, precision, problem.outputs, band.taps, band.k_size)
         # The wide tiles of a split multiply-add gain little, which a short K or uneven panels can outweigh.
-        widths = (_WIDEST, 3, 2) if is_split(machine, precision) else (_WIDEST,)
+        widths = (_WIDEST, 3, 2) if is_split(machine, precision) or precision.fast_pixels(1) else (_WIDEST,)
         for microkernel in dict.fromkeys(_tiled(untiled, *lengths, widest) for widest in widths):
             yield _DirectSchedule(band, microkernel, flat)
 
@@ -143,7 +148,7 @@ def _winograd_candidates(
     if transform.side <= 4 and machine.fast_type == "int16" and _code_precisions(machine, problem):
         # The small transform of 8-bit codes loses only a hundredth of a code in 16 bits.
         precisions = list(dict.fromkeys([narrowest("int16", problem.inputs), *precisions]))
-    for precision in precisions:
+    for precision in _forms(machine, precisions, problem.inputs):
         if precision.accumulator == "float16" and transform.side > 4:
             continue  # The larger transform amplifies float16's rounding errors too much.
         untiled = Microkernel(machine, precision, problem.outputs, (), problem.inputs, matrices=transform.side**2)
@@ -169,6 +174,14 @@ def _tiled(microkernel: Microkernel, length: int, shortest: int, widest: int = _
 def _precisions(problem: ConvProblem, terms: int) -> list[Precision]:
     """For sums of `terms`. Float32 stays a candidate: narrowing a thin layer's input can cost more than it saves."""
     return list(dict.fromkeys([narrowest(problem.precision.a_type, terms), FLOAT32]))
+
+
+def _forms(machine: Machine, precisions: Sequence[Precision], staged: int) -> list[Precision]:
+    """Those, and the fast inner product of each that has one, where each tap has `staged` terms of A."""
+    # The half of a word that was never written must not be in a pair, where its sum with B could wrap.
+    if not machine.spare_adders or staged % 4 == 3:
+        return list(precisions)
+    return [*precisions, *(FastInnerProduct(each.terms) for each in precisions if isinstance(each, Int16))]
 
 
 def _code_precisions(machine: Machine, problem: ConvProblem) -> list[CodePrecision]:

@@ -53,6 +53,16 @@ def _step(machine: Machine, precision: Precision, pixels: int, vectors: int) -> 
         kept = b_registers(machine, precision, pixels, registers_wide)
         reads = pixels + kept + pixels * (registers_wide - kept)
         return max(0.27 * (2 * products + pixels + kept), reads * 0.6, from_l2, 2) + 0.3
+    if fast := len(precision.fast_pixels(pixels)):
+        # Two steps have six instructions issued in a cycle, of which four are arithmetic and two of those multiply.
+        dots, adds = (2 * pixels - fast) * registers_wide, 2 * fast * registers_wide
+        issued = dots + adds + 2 * (pixels + registers_wide)
+        return (
+            max(max(dots / 2, (dots + adds) / 4, issued / 6) * 0.53, from_l2, 4)
+            + 0.1 * registers_wide
+            + 0.02 * pixels
+            + 0.1
+        )
     loads = registers_wide + pixels / (4 if machine.by_element else 1)
     return max(products / 2, loads * 0.6, from_l2, 4) + 0.1 * registers_wide + 0.02 * pixels + 0.1
 
@@ -80,10 +90,12 @@ def best_tile(
         most = free // (registers_wide + 1) if machine.by_element else (free - 1) // registers_wide
         if is_split(machine, precision):  # A word of A, a product, and up to two vectors of B.
             most = (machine.registers - 2 - min(registers_wide, 2)) // registers_wide
+        if precision.fast_pixels(1):  # Two steps of B, two words of A, and their sums.
+            most = (free - registers_wide - 4) // registers_wide
         if precision.m_pack > 1:  # Each vector has two registers of B, and each pair of pixels one of A.
             most = (free - registers_wide - 2) // registers_wide // 2 * 2
         # Only the lower half of NEON's registers can give a lane of 16 bits.
-        if most := min(most, 8 if precision.word_bytes == 2 else 14, shortest):
+        if (most := min(most, 8 if precision.word_bytes == 2 else 14, shortest)) > 0:
             pixels = min(round_up(even_parts(length, most), precision.m_pack), most)
             tiles.append((pixels, min(registers_wide * precision.n_pack, vectors)))
     return min(tiles, key=lambda tile: _tiles(machine, precision, length, tile[0], tile[1], vectors))
@@ -94,7 +106,11 @@ def line(microkernel: Microkernel, length: int) -> float:
     step = _tiles(microkernel.machine, microkernel.precision, length, *tile)
     # Each vector of a tile loads its scale and its bias, which takes issue slots from a split multiply-add.
     scales = 3 * microkernel.all_vectors if is_split(microkernel.machine, microkernel.precision) else 0
-    return step * microkernel.steps + ceil_div(length, microkernel.pixels) * (_TILE * microkernel.panels + scales)
+    # The fast inner product sums a term for each of its pixels, and takes it from each vector of results.
+    loads = math.prod(microkernel.taps) * (microkernel.words // 16 + (microkernel.words % 16).bit_count())
+    terms = len(microkernel.fast_pixels) * (loads + 3 + microkernel.all_vectors / 4)
+    each = _TILE * microkernel.panels + scales + terms
+    return step * microkernel.steps + ceil_div(length, microkernel.pixels) * each
 
 
 def direct(problem: ConvProblem, band: InputBand, microkernel: Microkernel, flat: bool) -> Work:

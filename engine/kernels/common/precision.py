@@ -71,6 +71,10 @@ class Precision:
         """The value to which the largest magnitude in A is scaled."""
         return 1.0
 
+    def fast_pixels(self, pixels: int) -> list[int]:
+        """Those of a register tile that use the fast inner product."""
+        return []
+
     def b_gains(self, b: Array) -> Array:
         """The factor for each output channel of B, whose last axis is K."""
         if not self.scaled:
@@ -102,7 +106,10 @@ class Precision:
 
 @dataclass(frozen=True)
 class Int16(Precision):
-    """Pairs of int16 into int32 sums. `sum(abs(b)) * a_limit < 2**31` for each channel, so no input can overflow."""
+    """Pairs of int16 into int32 sums. `sum(abs(b)) * a_limit < 2**31` for each channel, so no input can overflow.
+
+    A code of A plus a code of B also fits in int16, which the fast inner product needs.
+    """
 
     terms: int
     name = "i16"
@@ -113,11 +120,11 @@ class Int16(Precision):
     @property
     def a_limit(self) -> float:
         # The factor splits the 31 bits between A and B. Over the built-in networks, 4 to 8 gives the least error.
-        return min(32767, math.isqrt(6 * 2**31 // self.terms))
+        return min(16383, math.isqrt(6 * 2**31 // self.terms))
 
     def b_scale(self, peak: Any, total: Any, maximum: Callable[[Any, Any], Any]) -> Any:
         room = 0.999 * 2**31 / self.a_limit - self.terms / 2  # Rounding may add a half to each weight.
-        return maximum(maximum(peak / 32767, total / room), 1e-35)
+        return maximum(maximum(peak / (32767 - self.a_limit), total / room), 1e-35)
 
     def quantize_b(self, scaled: Array) -> Array:
         return np.asarray(np.rint(scaled).astype(self.b_type))

@@ -6,7 +6,7 @@ Both products use the GEMM microkernel, on keys and values that are packed befor
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engine.ir.builder import Buffer, Builder, Int, Value, Variable
 from engine.ir.functions import biased_score, exp2
@@ -16,7 +16,7 @@ from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.precision import Precision, magnitude
 from engine.kernels.common.problems import AttentionProblem
 from engine.kernels.cpu.microkernel import Microkernel
-from engine.kernels.cpu.operands import Activations, Output
+from engine.kernels.cpu.operands import Activations, Output, PixelTerms
 from engine.kernels.cpu.packing import PackB
 from engine.kernels.cpu.scaling import DynamicScales
 from engine.nodes.attention import MASKED
@@ -115,7 +115,9 @@ class FusedAttention(Kernel):
     ) -> None:
         """`write` takes a row, a vector's first column, and the vector."""
         k = b.builder
+        terms = k.allocate("int32", microkernel.terms_size(1, self.rows))
         with k.loop(microkernel.panels) as panel:
+            a = replace(a, terms=PixelTerms(terms, panel < 1))
 
             def finish(line: Int, row: Int, vector: int, value: Value) -> None:
                 write(row, microkernel.channel(k, panel, vector), value)

@@ -1,7 +1,7 @@
 """Direct convolution for CPUs: a task is a band of output rows times a panel of output channels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.postops import PostOps
 from engine.kernels.common.problems import ConvProblem
 from engine.kernels.cpu.microkernel import Microkernel
-from engine.kernels.cpu.operands import Output
+from engine.kernels.cpu.operands import Output, PixelTerms
 from engine.kernels.cpu.packing import PackB
 from engine.kernels.cpu.staging import InputBand
 from engine.kernels.cpu.tile_staging import StagedTiles
@@ -65,12 +65,14 @@ class DirectPanel:
         `target` is the tensor that it writes, if there is one. Tasks with the same `key` share one staged input.
         """
         batch, group, panel, top = corner
-        band, microkernel = self.band, self.microkernel
+        band, microkernel, pending = self.band, self.microkernel, k.changed(key)
         if band.by_tile:
             first = batch, group * band.channels, top
-            operand = StagedTiles(k, band, microkernel.pixels, self.flat, key, first).operand()
+            operand = StagedTiles(k, band, microkernel.pixels, self.flat, pending, first).operand()
         else:
-            operand = band.operand(k, key, batch, group, top, rows)
+            operand = band.operand(k, pending, batch, group, top, rows)
+        most = (1, band.rows * band.columns) if self.flat else (band.rows, band.columns)
+        operand = replace(operand, terms=PixelTerms(k.allocate("int32", microkernel.terms_size(*most)), pending))
         views = [*postops.operands(self.epilogue), *([target] if target else [])]
         streamed = [view for view in views if view.strides[1] == 1 and view.strides[3]]
 

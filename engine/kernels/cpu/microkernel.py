@@ -13,6 +13,7 @@ from engine.ir.views import part_start, vector_starts
 from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.machine import Machine
 from engine.kernels.common.precision import Precision
+from engine.kernels.cpu import inner_product
 from engine.kernels.cpu.operands import Activations, Output
 from engine.tensor import Array, Shape
 
@@ -23,6 +24,7 @@ class Microkernel:
 
     B is packed in the order of its use: by group, panel of `vectors`, and matrix. A matrix has a row of words for each
     step along K, then a row of scales and a row of biases in float32.
+    The fast inner product adds a row of B's own terms.
     """
 
     machine: Machine
@@ -59,7 +61,15 @@ class Microkernel:
     @property
     def rows(self) -> int:
         """Of words in a matrix."""
-        return self.steps + 2 * self.precision.float_words
+        return self.steps + 2 * self.precision.float_words + bool(self.fast_pixels)
+
+    @property
+    def fast_pixels(self) -> list[int]:
+        return self.precision.fast_pixels(self.pixels)
+
+    def terms_size(self, lines: int, length: int) -> int:
+        """The words of `PixelTerms` for so many lines of pixels."""
+        return lines * ceil_div(length, self.pixels) * len(self.fast_pixels)
 
     @property
     def size(self) -> int:
@@ -90,6 +100,8 @@ class Microkernel:
             codes = np.pad(codes, [*[(0, 0)] * 4, (0, spare)])
         words = np.ascontiguousarray(codes).view(precision.word_type).reshape(*lead, -1)
         affine = np.stack(np.broadcast_arrays(steps, bias), 2, dtype=np.float32)
+        if self.fast_pixels:
+            affine = np.concatenate([affine.view(np.int32), inner_product.constant_b_terms(codes)[:, :, None]], 2)
         channels = (vector_starts(self.outputs, self.lanes)[:, None] + np.arange(self.lanes)).ravel()
         packed = np.empty((lead[0], self.size), precision.word_type)
         width, column = self.vectors * self.lanes, self.matrices * self.rows
@@ -137,7 +149,8 @@ class Microkernel:
             if output.prefetch is not None:
                 for pixel in range(self.pixels):
                     output.prefetch(line, first + pixel, vectors)
-            sums = self._tile(a, start, matrix, vectors, next_matrix, prefetch_words)
+            terms = self._pixel_terms(a, start, line * each + tile) if self.fast_pixels else {}
+            sums = self._tile(a, start, matrix, vectors, next_matrix, prefetch_words, terms)
             scales = a.tiles.scales(line, tile) if a.tiles else [] if a.scale is None else [a.scale]
             for vector in range(vectors):
                 values = self._results([row[vector] for row in sums], scales, matrix, vectors, vector)
@@ -155,6 +168,17 @@ class Microkernel:
                     a.tiles.stage(line, tile + 1, first_of(tile + 1))
                 with k.when(k.value(tile, INDEX) >= 0):
                     compute(line, tile)
+
+    def _pixel_terms(self, a: Activations, start: Buffer, tile: Int) -> dict[int, Buffer]:
+        """Where the fast inner product has each pixel's own term. The first panel sums them."""
+        assert a.terms is not None
+        places = {p: a.terms.buffer.at(tile * len(self.fast_pixels) + i) for i, p in enumerate(self.fast_pixels)}
+        with start.builder.when(a.terms.pending):
+            pixels, taps = [start.at(p * a.pixel) for p in places], list(zip(self.taps, a.taps, strict=True))
+            terms = inner_product.a_terms(pixels, self.words, taps, self.machine.lanes)
+            for place, term in zip(places.values(), terms, strict=True):
+                place.store(0, term)
+        return places
 
     def _results(
         self, sums: list[Value], a_scales: list[Value], matrix: Buffer, vectors: int, vector: int
@@ -175,20 +199,31 @@ class Microkernel:
         return [affine.load((row * vectors + vector) * words, words).bits_as("float32") for row in rows]
 
     def _tile(
-        self, a: Activations, start: Buffer, matrix: Buffer, vectors: int, next_matrix: Buffer, prefetch_words: int
+        self,
+        a: Activations,
+        start: Buffer,
+        matrix: Buffer,
+        vectors: int,
+        next_matrix: Buffer,
+        prefetch_words: int,
+        terms: dict[int, Buffer],
     ) -> list[list[Value]]:
         k, precision, lanes, by_element = matrix.builder, self.precision, self.lanes, self.machine.by_element
         width, most = vectors * lanes, lanes * precision.n_pack
         registers = [(first, min(most, width - first)) for first in range(0, width, most)]
         kept = b_registers(self.machine, precision, self.pixels, len(registers))
         spare = self.machine.registers - self.pixels * len(registers) - kept
-        if precision.scaled and not by_element and spare < 4:
+        if terms or (precision.scaled and not by_element and spare < 4):
             k.free_registers()
         zeros = [k.constant(0, count, precision.accumulator) for _, count in registers]
         initial = (
             zeros if precision.scaled else [self._scale_and_bias(matrix, vectors, v, [1])[0] for v in range(vectors)]
         )
-        sums = [[Variable(first) for first in initial] for _ in range(round_up(self.pixels, precision.m_pack))]
+        b_terms = [matrix.load((self.rows - 1) * width + first, lanes) for first, _ in registers] if terms else []
+        sums = [
+            [Variable(first) for first in (b_terms if pixel in terms else initial)]
+            for pixel in range(round_up(self.pixels, precision.m_pack))
+        ]
         # Accumulators are flushed to float32 sums in scratch memory, since the registers are full.
         flushes = precision.flush_interval is not None and self.steps > precision.flush_interval
         totals = k.allocate("float32", self.pixels * width) if flushes else None
@@ -200,6 +235,8 @@ class Microkernel:
             if precision.m_pack > 1:
                 halves = [sums[pixel // 2 * 2 + half][vector].value for half in range(2)]
                 return k.vector([x.shuffle([pixel % 2 * 2 + i]) for x in halves for i in range(2)]).to("float32")
+            if pixel in terms:
+                return (sums[pixel][vector].value - a_terms[pixel]).to("float32")
             register, first = divmod(vector * lanes, most)
             return sums[pixel][register].value.shuffle(range(first, first + lanes)).to("float32")
 
@@ -213,7 +250,10 @@ class Microkernel:
                 _assign(sums, self._block_steps(pixels, matrix.at(step * width), count, values))
                 return
             held = [precision.load_a(pixel, 0, count) for pixel in pixels] if by_element and count in (2, 4) else []
-            for i in range(count):
+            paired = count // 2 * 2 if terms else 0
+            for i in range(0, paired, 2):
+                self._fast_steps(pixels, i, matrix.at((step + i) * width), values)
+            for i in range(paired, count):
                 b = matrix.at((step + i) * width)
                 w = [b.load(*register) for register in registers[:kept]]
                 for p, row in enumerate(values):
@@ -224,7 +264,7 @@ class Microkernel:
 
         def k_block(source: Buffer, step: Int, count: int) -> None:
             unroll = 4 if by_element or self.pixels * vectors <= 16 else 2
-            if is_split(self.machine, precision) and self.machine.registers <= 16:
+            if not terms and is_split(self.machine, precision) and self.machine.registers <= 16:
                 unroll = 1  # Unrolled, LLVM puts off the last step's additions and spills their products.
             whole = count // unroll * unroll if count > 4 or by_element else 0
             if whole:
@@ -250,10 +290,23 @@ class Microkernel:
                 k_block(start.at(i * precision.k_pack), step * self.words + i, block)
             if whole < self.words:
                 k_block(start.at(whole * precision.k_pack), step * self.words + whole, self.words - whole)
+        a_terms = {pixel: place.load() for pixel, place in terms.items()}
         return [
             [totals.load(p * width + v * lanes, lanes) if totals else as_float32(p, v) for v in range(vectors)]
             for p in range(self.pixels)
         ]
+
+    def _fast_steps(self, pixels: list[Buffer], word: int, b: Buffer, sums: list[list[Value]]) -> None:
+        """Two steps at a time, by the fast inner product for its pixels."""
+        precision, vectors, fast = self.precision, len(sums[0]), self.fast_pixels
+        w = [[b.load((i * vectors + v) * self.lanes, self.lanes) for v in range(vectors)] for i in range(2)]
+        for p, row in enumerate(sums):
+            pair = [precision.load_a(pixels[p], word + i) for i in range(2)]
+            if p in fast:
+                row[:] = [inner_product.multiply_add_pair(pair, both, x) for *both, x in zip(*w, row, strict=True)]
+                continue
+            for a, words in zip(pair, w, strict=True):
+                row[:] = [precision.multiply_add(a, *operands) for operands in zip(words, row, strict=True)]
 
     def _block_steps(self, pixels: list[Buffer], b: Buffer, count: int, sums: list[list[Value]]) -> list[list[Value]]:
         """Two steps at a time. The two rows of `sums` of a pair of pixels hold each vector's low and high channels."""

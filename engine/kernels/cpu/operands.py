@@ -32,6 +32,14 @@ class Tiles(Protocol):
         """One for the tile, or one for each of its pixels."""
 
 
+class PixelTerms(NamedTuple):
+    """Scratch for what the fast inner product sums once for each pixel of A, in the order of the register tiles."""
+
+    buffer: Buffer
+    pending: Value | bool
+    """Whether this product is the first with that A, and has to fill it."""
+
+
 @dataclass(frozen=True)
 class Activations:
     """Operand A: where it starts, the strides of its lines, its pixels and each loop of taps, and its scale."""
@@ -43,3 +51,4 @@ class Activations:
     scale: Value | None = None
     tiles: Tiles | None = None
     """If given, it has each tile's start and scale."""
+    terms: PixelTerms | None = None

@@ -7,6 +7,7 @@ from engine.ir.builder import Buffer, Builder, Value, Variable
 from engine.ir.sizes import round_up
 from engine.ir.views import View
 from engine.kernels.common.kernel import Kernel
+from engine.kernels.cpu.inner_product import computed_b_terms
 from engine.kernels.cpu.microkernel import Microkernel
 from engine.weights import Weight
 
@@ -57,6 +58,8 @@ class PackB(Kernel):
                         words.store(term * (vectors * lanes), row)
                 if gathered:
                     affine[0] = self._narrow(gathered, words, vectors * lanes)
+                if microkernel.fast_pixels:
+                    affine.append(computed_b_terms(words, microkernel.steps, vectors * lanes, lanes))
                 for number, value in enumerate(affine):
                     place = microkernel.steps * vectors + (number * vectors + vector) * precision.n_pack
                     matrix.store(place * lanes, value.bits_as(precision.word_type))

@@ -93,8 +93,8 @@ class InputBand:
     def elements(self) -> int:
         return self.channels * self.axis_h.input_extent(self.rows) * self.axis_w.input_extent(self.columns)
 
-    def operand(self, k: Builder, key: Int, batch: Int, group: Int, top: Int, rows: Int) -> Activations:
-        """For the output rows from `top`. Tasks with the same `key` share one copy."""
+    def operand(self, k: Builder, pending: Value, batch: Int, group: Int, top: Int, rows: Int) -> Activations:
+        """For the output rows from `top`. Unless `pending`, the thread has its copy already."""
         channel, row, column = self.strides
         first = top * self.axis_h.stride - self.axis_h.pad_begin
         taps = (
@@ -110,7 +110,7 @@ class InputBand:
         )
         scales = DynamicScales(k, self.precision)
         count = (rows - 1) * self.axis_h.stride + self.axis_h.span
-        with k.when(k.changed(key)):
+        with k.when(pending):
             self._pad(k, band, first, count)
             gain = None
             if self.precision.dynamic:

@@ -25,7 +25,7 @@ class StagedTiles:
     """The tiles of `pixels` of the band at `corner`, which is a batch, a first channel and a first row."""
 
     def __init__(
-        self, k: Builder, band: InputBand, pixels: int, flat: bool, key: Int, corner: tuple[Int, Int, Int]
+        self, k: Builder, band: InputBand, pixels: int, flat: bool, pending: Value, corner: tuple[Int, Int, Int]
     ) -> None:
         self._k, self._band, self._pixels, self._flat, self._corner = k, band, pixels, flat, corner
         self._pitch = band.strides[2]
@@ -34,7 +34,7 @@ class StagedTiles:
         tiles = self._per_line * (1 if flat else band.rows)
         self._codes = k.allocate(band.precision.a_type, tiles * pixels * self._pitch)
         self._scales = DynamicScales(k, band.precision, tiles * self._scales_per_tile)
-        self.pending = k.changed(key)
+        self.pending = pending
 
     def operand(self) -> Activations:
         return Activations(self._codes, 0, self._pitch, (0, 0), tiles=self)

@@ -20,7 +20,7 @@ from engine.kernels.common.postops import BinaryOp, PostOps
 from engine.kernels.common.precision import magnitude
 from engine.kernels.common.problems import ConvProblem
 from engine.kernels.cpu.microkernel import Microkernel
-from engine.kernels.cpu.operands import Activations, Output
+from engine.kernels.cpu.operands import Activations, Output, PixelTerms
 from engine.kernels.cpu.scaling import DynamicScales, narrowing_lanes
 from engine.nodes.window import WindowAxis
 from engine.tensor import Array, Shape
@@ -191,7 +191,9 @@ class Winograd(Kernel):
 
         codes, scales = k.allocate(precision.a_type, positions * plane), DynamicScales(k, precision, positions)
         peaks = k.allocate("int32", positions * lanes)
-        with k.when(k.changed(band)):
+        pending, each = k.changed(band), self.microkernel.terms_size(1, self.band)
+        terms = k.allocate("int32", positions * each)
+        with k.when(pending):
             with k.loop(positions) as place:
                 peaks.store(place * lanes, k.constant(0, lanes, "int32"))
             with k.loop(count) as tile, k.loop(vectors) as vector:
@@ -205,7 +207,14 @@ class Winograd(Kernel):
                 with k.loop(count) as tile, k.loop(ceil_div(channels, wide)) as vector:
                     at = place * plane + tile * pixel + part_start(k, vector, wide, channels)
                     codes.store(at, precision.quantize_a(transformed.load(at, wide), gain))
-        return lambda position: Activations(codes.at(position * plane), 0, pixel, (), scales.scale(position))
+        return lambda position: Activations(
+            codes.at(position * plane),
+            0,
+            pixel,
+            (),
+            scales.scale(position),
+            terms=PixelTerms(terms.at(position * each), pending),
+        )
 
     def _transform_input(self, k: Builder, tile: Int, channel: Int, lanes: int) -> list[tuple[int, Value]]:
         """A tile of the input, transformed. For padding, the nearest pixel is loaded and multiplied by zero."""

@@ -15,7 +15,7 @@ from engine.compiler import compile_graph
 from engine.compiler.schedules import cpu as schedules
 from engine.kernels.common.precision import narrowest
 from tests import operators, quantized
-from tests.cpu_harness import instruction_set, random_schedule
+from tests.cpu_harness import ZEN, instruction_set, random_schedule
 from tests.random_graphs import RandomGraph
 
 ARM, X86 = "aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"
@@ -27,6 +27,7 @@ SYSTEMS = {  # llvmlite loads only ELF objects on Windows, and asks for them so.
     "AVX2 VNNI, Windows": (isa.with_vnni(isa.AVX2), "x86_64-pc-windows-msvc-elf"),
     "AVX-512, Linux": (isa.AVX512, X86),
     "AVX-512 VNNI, Windows": (AVX512_VNNI, "x86_64-pc-windows-msvc-elf"),
+    "AVX-512 on a Zen, Windows": (ZEN, "x86_64-pc-windows-msvc-elf"),
     "NEON, Linux": (isa.NEON, ARM),
     "NEON, Windows": (isa.NEON_FP16, "aarch64-pc-windows-msvc-elf"),
     "NEON float16, macOS": (isa.NEON_FP16, "arm64-apple-darwin"),
@@ -145,6 +146,14 @@ def test_a_16_bit_tile_that_fills_the_registers_has_no_spills(layer, chosen, ins
     loop = inner_loop(layer, chosen, X86, True, instruction)
     assert sum(instruction in line for line in loop) >= 12
     assert not [line for line in loop if re.search(r"\(%rsp\).*%[yz]mm|%[yz]mm.*\(%rsp\)", line)]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_the_fast_inner_product_shares_the_work_between_multipliers_and_adders(layer):
+    loop = inner_loop(layer, ZEN, X86, True, "vpaddw")
+    counts = Counter(line.split()[0] for line in loop)
+    assert counts["vpdpwssd"] >= 16 and 0.8 <= counts["vpaddw"] / counts["vpdpwssd"] <= 1.25
+    assert not [line for line in loop if re.search(r"\(%rsp\).*%zmm|%zmm.*\(%rsp\)", line)], "it spills"
 
 
 def quick(names):

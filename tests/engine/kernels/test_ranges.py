@@ -22,7 +22,8 @@ def test_no_input_can_overflow_an_int16_sum(terms):
     scaled = weights * precision.b_gains(weights).astype(np.float32)[:, None]
     codes = precision.quantize_b(scaled).astype(np.int64)
     assert np.abs(codes - scaled).max() <= 0.5
-    assert precision.a_limit <= 32767 and np.abs(codes).sum(1).max() * precision.a_limit < 2**31
+    assert precision.a_limit + np.abs(codes).max() <= 32767
+    assert np.abs(codes).sum(1).max() * precision.a_limit < 2**31
 
 
 def test_no_input_can_overflow_a_float16_sum():
