@@ -1,6 +1,5 @@
 """FFmpeg's packets into pictures as a player shows them: upright, with square pixels, and in sRGB."""
 
-from fractions import Fraction
 from typing import TypeAlias
 
 import av
@@ -31,7 +30,7 @@ class Converter:
         self._reformatter = VideoReformatter()
         self._matrix = 1, 0, 0, 1
 
-    def pixels(self, frame: av.VideoFrame, pixel_aspect: Fraction | int = 1) -> Array:
+    def pixels(self, frame: av.VideoFrame, pixel_aspect: float = 1) -> Array:
         """RGB uint8."""
         # Non-square pixels are corrected by stretching, never by shrinking, so no detail is lost.
         width, height = frame.width * max(pixel_aspect, 1), frame.height / min(pixel_aspect, 1)
@@ -92,5 +91,5 @@ class Decoder:
             return []
 
     def pixels(self, frame: av.VideoFrame) -> Array:
-        aspect = self._pixel_aspect or self._codec.sample_aspect_ratio or 1
+        aspect = float(self._pixel_aspect or self._codec.sample_aspect_ratio or 1)
         return self._converter.pixels(frame, aspect if 1 / 8 <= aspect <= 8 else 1)

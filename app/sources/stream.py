@@ -60,7 +60,7 @@ class NetworkStream(Live):
         if self._scheme.startswith("rtsp"):  # To RTMP, `timeout` would mean to listen.
             options |= {"timeout": _SILENT_US, "rtsp_flags": "prefer_tcp"}
         try:
-            with av.open(self._url, options=options, timeout=_TIMEOUTS_S, metadata_errors="replace") as container:
+            with av.open(self._url, options=options, timeout=_TIMEOUTS_S) as container:
                 is_file = bool(container.duration) or (container.format.name not in _SEGMENTED and _has_size(container))
                 paced = is_file or container.format.name in _SEGMENTED
                 decoder = Decoder(container, threads=0 if paced else 1)

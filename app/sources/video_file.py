@@ -85,7 +85,7 @@ class VideoFile:
     def _open(self) -> tuple[InputContainer, Decoder]:
         try:
             # With `file:`, no name is taken for an address, and a playlist under a video's name reaches no network.
-            container = av.open(f"file:{self.path}", metadata_errors="replace")
+            container = av.open(f"file:{self.path}")
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {reason(error)}") from None
         except (av.FFmpegError, ValueError):
@@ -143,7 +143,7 @@ class VideoFile:
         for frame in chain.from_iterable(map(self.decoder.decode, packets)):
             # AVI stamps frames in the order of decoding, so with B-frames only their `dts` rises.
             stamp = frame.dts if self._container.format.name == "avi" else frame.pts
-            if stamp is None or frame.time_base is None:
+            if stamp is None or not frame.time_base:
                 seconds += self.decoder.interval
             else:
                 self._origin = float(stamp * frame.time_base) if self._origin is None else self._origin

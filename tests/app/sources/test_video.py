@@ -147,6 +147,13 @@ def test_hdr_is_brought_to_srgb(tmp_path, transfer):
     np.testing.assert_allclose(first_pixels(path), np.full((64, 64, 3), (90, 160, 60)), atol=4)
 
 
+def test_metadata_that_is_not_utf_8_does_no_harm(tmp_path):
+    path = numbered(tmp_path / "old.avi")
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "café".encode("latin-1")))
+    assert VideoFile(path).seek(0.1).seconds == pytest.approx(0.1)
+
+
 def test_a_file_that_is_cut_short_plays_what_it_has(tmp_path):
     path = numbered(tmp_path / "clip.mkv")
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
