@@ -131,7 +131,8 @@ def _direct_schedules(
         # The wide tiles of a split multiply-add gain little, which a short K or uneven panels can outweigh.
         widths = (_WIDEST, 3, 2) if is_split(machine, precision) or precision.fast_pixels(1) else (_WIDEST,)
         for microkernel in dict.fromkeys(_tiled(untiled, *lengths, widest) for widest in widths):
-            yield _DirectSchedule(band, microkernel, flat)
+            if microkernel.pixels > 1 or not microkernel.fast_pixels:  # One pixel's time goes in loading B.
+                yield _DirectSchedule(band, microkernel, flat)
 
 
 def _winograd_candidates(

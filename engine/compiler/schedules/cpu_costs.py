@@ -53,18 +53,13 @@ def _step(machine: Machine, precision: Precision, pixels: int, vectors: int) -> 
         kept = b_registers(machine, precision, pixels, registers_wide)
         reads = pixels + kept + pixels * (registers_wide - kept)
         return max(0.27 * (2 * products + pixels + kept), reads * 0.6, from_l2, 2) + 0.3
-    if fast := len(precision.fast_pixels(pixels)):
-        # Two steps have six instructions issued in a cycle, of which four are arithmetic and two of those multiply.
-        dots, adds = (2 * pixels - fast) * registers_wide, 2 * fast * registers_wide
-        issued = dots + adds + 2 * (pixels + registers_wide)
-        return (
-            max(max(dots / 2, (dots + adds) / 4, issued / 6) * 0.53, from_l2, 4)
-            + 0.1 * registers_wide
-            + 0.02 * pixels
-            + 0.1
-        )
     loads = registers_wide + pixels / (4 if machine.by_element else 1)
-    return max(products / 2, loads * 0.6, from_l2, 4) + 0.1 * registers_wide + 0.02 * pixels + 0.1
+    arithmetic = products / 2
+    if fast := len(precision.fast_pixels(pixels)):
+        # Six instructions issue in a cycle, of which four may be arithmetic and two of those multiply.
+        dots, adds = products - fast * registers_wide / 2, fast * registers_wide
+        arithmetic = 1.06 * max(dots / 2, (dots + adds) / 4, (dots + adds + loads) / 6)
+    return max(arithmetic, loads * 0.6, from_l2, 4) + 0.1 * registers_wide + 0.02 * pixels + 0.1
 
 
 def _tiles(
@@ -147,8 +142,8 @@ def attention(scoring: Microkernel, mixing: Microkernel, rows: int) -> float:
 
 
 def _from_memory(machine: Machine) -> float:
-    """Bytes in a cycle, for one core. Wider vectors come with faster memory: 5.3 suits a Zen 3, and 8 a Zen 5."""
-    return (machine.lanes + 8) / 3
+    """Bytes in a cycle, for one core. Wider vectors come with faster memory: 5.3 suits a Zen 3, and 6.5 a Zen 5."""
+    return 4.1 + 0.15 * machine.lanes
 
 
 def streaming(machine: Machine, size: float) -> float:
