@@ -35,6 +35,8 @@ QUICK_CODES = {
     ("padded", "u8"),
     ("weights with a zero point", "u8"),
     ("expand and depthwise", "s8"),
+    ("matmul", "u8"),
+    ("wide table", "s8"),
 }
 PHOTO_STEPS = {"mobilenetv3_small_100": 10, "mobilenetv3_large_100": 40, "efficientnet_b0": 67, "resnet18": 100}
 ROOT = Path(__file__).resolve().parents[1]

@@ -47,7 +47,8 @@ def dense(s, dtype):
 
 def with_other(op, first=lambda s, dtype: s):
     def layer(s, dtype):
-        other = rounded(s.branch().add(nodes.Activation("abs")), dtype(0.02, -100), "other")
+        # No input code lands on a tie at this scale. A product would magnify one that went the other way.
+        other = rounded(s.branch().add(nodes.Activation("abs")), dtype(0.0197, -100), "other")
         return first(s, dtype).add(op, None, other)
 
     return layer
@@ -65,6 +66,10 @@ def then(first, second):
 
 def plain(op):
     return lambda s, dtype: s.add(op)
+
+
+def swish(s, dtype):
+    return s.branch().add(nodes.Activation("sigmoid")).add(nodes.Eltwise("mul"), None, s)
 
 
 def scaled_down(s, dtype):
@@ -87,15 +92,14 @@ CASES = {
     "add": ((1, 12, 5, 5), with_other(nodes.Eltwise("add"))),
     "multiply": ((1, 12, 5, 5), with_other(nodes.Eltwise("mul"))),
     "matmul": ((1, 2, 6, 6), with_other(nodes.MatMul())),
+    "long matmul": ((2, 1, 37, 37), with_other(nodes.MatMul(), plain(nodes.Permute((0, 1, 3, 2))))),
     "concatenate": ((1, 12, 5, 5), with_other(nodes.Concatenate())),
     "max pool": ((1, 12, 9, 9), plain(nodes.Pooling("max", 3, 2, 1))),
     "average pool": ((1, 12, 9, 9), plain(nodes.Pooling("average", 2, 2))),
     "mean": ((1, 12, 7, 7), plain(nodes.Mean((2, 3)))),
     "hard swish": ((1, 12, 7, 7), plain(nodes.Activation("hard_swish"))),
-    "table": (
-        (1, 12, 7, 7),
-        lambda s, dtype: s.branch().add(nodes.Activation("sigmoid")).add(nodes.Eltwise("mul"), None, s),
-    ),
+    "table": ((1, 12, 7, 7), swish),
+    "wide table": ((1, 70, 3, 5), swish),
     "clip": ((1, 12, 7, 7), plain(nodes.Activation("clip", -1, 2))),
 }
 
@@ -111,7 +115,11 @@ def graph_of(case, storage):
 @contextmanager
 def only_integers():
     """The cost model may prefer float32 for layers as thin as these."""
-    with patch.object(cpu, "_precisions", lambda problem, terms: [] if problem.quantization else [FLOAT32]):
+
+    def precisions(problem, terms):
+        return [] if problem.quantization or getattr(problem.weight, "coded", None) else [FLOAT32]
+
+    with patch.object(cpu, "_precisions", precisions):
         yield
 
 

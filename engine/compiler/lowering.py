@@ -266,7 +266,7 @@ class Lowering:
         a = self._reshaped(a.permute((rank, *range(rank), rank + 1)), (rows, groups * terms))
         b = self._reshaped(b.permute((*range(rank), rank + 1, rank)), (groups * columns, terms))
         if a.strides[1] != 1:
-            a = self._copy(a, View.dense(a.shape))
+            a = self._copy(a, _coded_like(a, View.dense(a.shape)))
         result = View.dense((rows, groups * columns))
         self._product(problems.matmul(a, b, groups), problems.as_pixels(result))
         return result.split((rows, *batch, columns)).permute((*range(1, rank + 1), 0, rank + 1))

@@ -35,7 +35,8 @@ class Requantize(Op):
 
 _READS_CODES = (
     nodes.Convolution | nodes.FullyConnected | nodes.Pooling | nodes.Mean | nodes.Activation | nodes.Eltwise
-    | nodes.Scale | nodes.Softmax | nodes.Concatenate | nodes.Pad | nodes.Resize | nodes.ChannelShuffle | Requantize
+    | nodes.Scale | nodes.Softmax | nodes.Concatenate | nodes.Pad | nodes.Resize | nodes.ChannelShuffle | nodes.MatMul
+    | Requantize
 )  # fmt: skip
 
 

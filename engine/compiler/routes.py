@@ -10,6 +10,7 @@ from engine.compiler.fusion import Group
 from engine.compiler.quantization import Requantize
 from engine.graph import Graph, Node
 from engine.ir.views import View
+from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.precision import Precision
 from engine.profile import Step
@@ -71,6 +72,7 @@ def _type_of(group: Group, kernels: Sequence[Kernel], views: Mapping[str, View])
     coded = rounded[-1] if rounded else source
     if not any(weights):
         coded = group.last.op.dtype if isinstance(group.last.op, Requantize) else views[group.last.name].coded
+    coded = next((part.a for kernel in kernels for part in kernel.fields_of(CodePrecision)), coded)
     if coded is not None and all(weight is None or weight.quantization for weight in weights):
         return "QASYMM8" if coded.storage == "uint8" else "QASYMM8_SIGNED"
     operands = {part.b_type for kernel in kernels for part in kernel.fields_of(Precision)}

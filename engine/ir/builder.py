@@ -281,6 +281,10 @@ class Builder:
         """Of two vectors of one type. For the CPU backend only."""
         return self.pure("concatenate", Type(low.type.element, 2 * low.type.lanes), low, high)
 
+    def lookup(self, table: Value, indices: Value) -> Value:
+        """The lanes of a vector of 256 bytes that uint8 `indices` name. For the CPU backend only."""
+        return self.pure("lookup", Type(table.type.element, indices.type.lanes), table, indices)
+
     def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
         """`a * b + c`, fused where the machine can."""
         return self.apply("fma", a, b, c)

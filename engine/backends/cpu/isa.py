@@ -18,6 +18,8 @@ class Isa:
     name: str
     machine: Machine
     cpu: str
+    byte_shuffle: str
+    """The instruction that picks bytes from a table in registers."""
     features: tuple[str, ...] = ()
     """What LLVM may use beyond `cpu`."""
     arm: bool = False
@@ -30,11 +32,12 @@ class Isa:
 
 
 _AT_HWCAP2, _HWCAP2_I8MM = 26, 1 << 13
-_X86 = Machine(4, 16, fast_type="int16", fused_dot=False, byte_dot="pmaddwd")
-SSE = Isa("SSE4.2", _X86, "x86-64-v2", dot="pmaddwd", widest_dot=4)
-AVX2 = Isa("AVX2", replace(_X86, lanes=8), "x86-64-v3", dot="pmaddwd", widest_dot=8)
-AVX512 = Isa("AVX-512", replace(_X86, lanes=16, registers=32), "x86-64-v4", dot="pmaddwd", widest_dot=16)
-NEON = Isa("NEON", Machine(4, 32, by_element=True, byte_dot="smlal"), "generic", ("neon",), arm=True)
+_X86 = Machine(4, 16, fast_type="int16", fused_dot=False, byte_dot="pmaddwd", byte_shuffles=True)
+SSE = Isa("SSE4.2", _X86, "x86-64-v2", "pshufb", dot="pmaddwd", widest_dot=4)
+AVX2 = Isa("AVX2", replace(_X86, lanes=8), "x86-64-v3", "vpshufb ymm", dot="pmaddwd", widest_dot=8)
+AVX512 = Isa("AVX-512", replace(_X86, lanes=16, registers=32), "x86-64-v4", "vpshufb zmm", dot="pmaddwd", widest_dot=16)
+_ARM = Machine(4, 32, by_element=True, byte_dot="smlal", byte_shuffles=True)
+NEON = Isa("NEON", _ARM, "generic", "tbl", ("neon",), arm=True)
 NEON_FP16 = replace(NEON, machine=replace(NEON.machine, fast_type="float16"), features=("neon", "fullfp16"))
 
 
@@ -48,6 +51,10 @@ def with_vnni(isa: Isa) -> Isa:
         dot="vpdpwssd",
         byte_dot="vpdpbusd",
     )
+
+
+def with_vbmi(isa: Isa) -> Isa:
+    return replace(isa, features=(*isa.features, "avx512vbmi"), byte_shuffle="vpermi2b")
 
 
 def with_spare_adders(isa: Isa) -> Isa:
@@ -90,6 +97,7 @@ def available() -> list[Isa]:
     found = []
     if has >= {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"}:
         best = with_vnni(AVX512) if "avx512vnni" in has else AVX512
+        best = with_vbmi(best) if "avx512vbmi" in has else best
         # Only AMD has SSE4a. Intel adds 512-bit vectors on the same two ports that multiply them.
         found.append(with_spare_adders(best) if has >= {"avx512vnni", "sse4a"} else best)
     if has >= {"avx2", "fma", "f16c", "bmi2", "movbe", "lzcnt"}:

@@ -1,6 +1,7 @@
 """The kernel language as LLVM IR."""
 
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,6 +23,14 @@ _DOTS = {
 }
 _DOT_OPERANDS = {"dot_int16": ("int16", "int16"), "dot_uint8": ("uint8", "int8"), "dot_int8": ("int8", "int8")}
 """The types of the terms in a word of A and in a word of B."""
+_BYTE_SHUFFLES = {
+    "pshufb": ("x86.ssse3.pshuf.b.128", 16, 16),
+    "vpshufb ymm": ("x86.avx2.pshuf.b", 32, 16),
+    "vpshufb zmm": ("x86.avx512.pshuf.b.512", 64, 16),
+    "vpermi2b": ("x86.avx512.vpermi2var.qi.512", 64, 128),
+    "tbl": ("aarch64.neon.tbl4.v16i8", 16, 64),
+}
+"""Each one's intrinsic, the bytes in its registers, and the entries of a table that it can reach."""
 
 MEMO_BYTES = ALIGNMENT
 """A worker's scratch starts with the key of its last `changed`, which the runner clears before each kernel."""
@@ -173,12 +182,11 @@ class _Renderer:
             case "shuffle" if len(extra) == 1:
                 return f"extractelement {_typed(operands[0])}, i32 {extra[0]}"
             case "shuffle":
-                lanes = ", ".join(f"i32 {lane}" for lane in extra)
-                mask = f"<{len(extra)} x i32> <{lanes}>"
-                return f"shufflevector {_typed(operands[0])}, {_type(operands[0].type)} poison, {mask}"
+                return _shuffle(extra, _typed(operands[0]))
             case "concatenate":
-                mask = ", ".join(f"i32 {lane}" for lane in range(result.type.lanes))
-                return f"shufflevector {', '.join(map(_typed, operands))}, <{result.type.lanes} x i32> <{mask}>"
+                return _shuffle(range(result.type.lanes), *map(_typed, operands))
+            case "lookup":
+                return self._lookup(*operands)
             case "matrix_int8":
                 terms = [("<16 x i8>", self._let(f"bitcast {_typed(value)} to <16 x i8>")) for value in operands[:2]]
                 return self._call(kind, "aarch64.neon.smmla.v4i32.v16i8", (kind, _name(operands[2])), *terms)
@@ -215,10 +223,46 @@ class _Renderer:
         )
         products, running = self._let(f"mul {wide} {left}, {right}"), _name(total)
         for phase in range(count):
-            mask = ", ".join(f"i32 {count * lane + phase}" for lane in range(lanes))
-            part = self._let(f"shufflevector {wide} {products}, {wide} poison, <{lanes} x i32> <{mask}>")
+            part = self._let(_shuffle(range(phase, count * lanes, count), f"{wide} {products}"))
             running = self._let(f"add {kind} {running}, {self._let(f'bitcast <{lanes} x i32> {part} to {kind}')}")
         return f"bitcast {kind} {running} to {kind}"
+
+    def _lookup(self, table: Value, indices: Value) -> str:
+        """Each shuffle looks in one part of the table, and an index's high bits choose among their results."""
+        intrinsic, width, entries = _BYTE_SHUFFLES[self._isa.byte_shuffle]
+        kind, lanes = f"<{width} x i8>", indices.type.lanes
+
+        def among(index: str, first: int, count: int) -> str:
+            if count > entries:
+                halves = [among(index, first + half * count // 2, count // 2) for half in range(2)]
+                bit = self._let(f"and {kind} {index}, splat (i8 {count // 2})")
+                low = self._let(f"icmp eq {kind} {bit}, zeroinitializer")
+                return self._let(f"select <{width} x i1> {low}, {kind} {halves[0]}, {kind} {halves[1]}")
+            registers = [
+                self._let(_shuffle([start + lane % entries for lane in range(width)], _typed(table)))
+                for start in range(first, first + entries, width)
+            ]
+            place = len(registers) if self._isa.arm else 1
+            registers.insert(place, self._let(f"and {kind} {index}, splat (i8 {entries - 1})"))
+            return self._let(self._call(kind, intrinsic, *((kind, register) for register in registers)))
+
+        found = []
+        for start in range(0, lanes, width):
+            index = self._let(_shuffle([(start + lane) % lanes for lane in range(width)], _typed(indices)))
+            found.append(f"{kind} {among(index, 0, 256)}")
+        while len(found) > 2:
+            found = [
+                f"<{2 * width} x i8> {self._let(_shuffle(range(2 * width), *found[i : i + 2]))}"
+                for i in range(0, len(found), 2)
+            ]
+            width *= 2
+        return _shuffle(range(lanes), *found)
+
+
+def _shuffle(lanes: Sequence[int], first: str, second: str | None = None) -> str:
+    """Those lanes of one typed vector, or of two."""
+    mask = ", ".join(f"i32 {lane}" for lane in lanes)
+    return f"shufflevector {first}, {second or first.partition('>')[0] + '> poison'}, <{len(lanes)} x i32> <{mask}>"
 
 
 def _conversion(source: str, target: str) -> str:

@@ -15,13 +15,13 @@ from engine.kernels.common.code_precision import CODE_PRECISIONS, CodePrecision,
 from engine.kernels.common.depthwise import DepthwiseWeights
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.common.machine import Machine
-from engine.kernels.common.precision import FLOAT32, Int16, Precision, narrowest
+from engine.kernels.common.precision import FLOAT32, Precision, narrowest
 from engine.kernels.common.problems import AttentionProblem, ConvProblem, Pool, WindowProblem
 from engine.kernels.common.reductions import REDUCTIONS, Reduce
 from engine.kernels.cpu.attention import FusedAttention
 from engine.kernels.cpu.depthwise import BandedWindow
 from engine.kernels.cpu.direct import Direct, DirectPanel
-from engine.kernels.cpu.inner_product import FastInnerProduct
+from engine.kernels.cpu.inner_product import fast_form
 from engine.kernels.cpu.microkernel import Microkernel, is_split
 from engine.kernels.cpu.staging import InputBand
 from engine.kernels.cpu.winograd import Transform, Winograd, transforms_for
@@ -122,8 +122,8 @@ def _direct_schedules(
     window = problem.source, problem.prologue, problem.axis_h, problem.axis_w
     layout = InputBand(machine, FLOAT32, *window, problem.inputs, width, rows)
     staged = round_up(layout.k_size, 2) if layout.planar else layout.k_size  # A plane's row goes on after each tap.
-    floats = _forms(machine, _precisions(problem, problem.terms), staged)
-    for precision in (*_code_precisions(machine, problem), *floats):
+    precisions = *_code_precisions(machine, problem), *_precisions(problem, problem.terms)
+    for precision in _forms(machine, precisions, staged):
         band = replace(layout, precision=precision)
         flat = flat_output and band.flat
         lengths = (rows * width, fewest_rows * width) if flat else (width, width)
@@ -182,7 +182,7 @@ def _forms(machine: Machine, precisions: Sequence[Precision], staged: int) -> li
     # The half of a word that was never written must not be in a pair, where its sum with B could wrap.
     if not machine.spare_adders or staged % 4 == 3:
         return list(precisions)
-    return [*precisions, *(FastInnerProduct(each.terms) for each in precisions if isinstance(each, Int16))]
+    return [*precisions, *filter(None, map(fast_form, precisions))]
 
 
 def _code_precisions(machine: Machine, problem: ConvProblem) -> list[CodePrecision]:

@@ -7,11 +7,11 @@ from typing import ClassVar
 import numpy as np
 
 from engine.ir.builder import Value
-from engine.ir.functions import ROUNDER
+from engine.ir.views import View
 from engine.kernels.common.postops import coded_type
 from engine.kernels.common.precision import Precision
 from engine.kernels.common.problems import ConvProblem
-from engine.tensor import Array, DataType
+from engine.tensor import DataType
 
 _MOST_TERMS = 2**31 // (255 * 255)
 """No sum of so many can overflow."""
@@ -37,10 +37,7 @@ class CodePrecision(Precision):
 
     def from_values(self, x: Value) -> Value:
         """A, from floats that codes stand for."""
-        return x.builder.fma(x, 1 / self.a.scale, ROUNDER + self.a_zero).bits_as("int32").to(self.a_type)
-
-    def quantize_b(self, scaled: Array) -> Array:
-        return np.asarray(np.rint(scaled).astype(self.b_type))
+        return self.quantize_a(x, x.builder.constant(1 / self.a.scale))
 
     def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         return a.builder.apply(self.instruction, a, b, total)
@@ -65,7 +62,7 @@ class Widening(CodePrecision):
 
 @dataclass(frozen=True)
 class Quads(CodePrecision):
-    """Bytes as they are: A keeps its zero point, which is taken out through the bias. B must have none."""
+    """Bytes as they are: A's zero point is taken out through the bias. B must be a constant, and have none."""
 
     b_type, word_type, k_pack = "int8", "int32", 4
 
@@ -107,7 +104,9 @@ CODE_PRECISIONS: dict[str, tuple[type[CodePrecision], ...]] = {
 def code_precisions(kinds: Sequence[type[CodePrecision]], problem: ConvProblem) -> list[CodePrecision]:
     """Those that suit a layer whose input and weights are both codes, down to the first that suits any shape."""
     a, b = coded_type(problem.prologue, problem.source), problem.quantization
-    if a is None or b is None or problem.terms > _MOST_TERMS:
+    computed = isinstance(problem.weight, View) and problem.weight.coded is not None
+    if a is None or (b is None and not computed) or problem.terms > _MOST_TERMS:
         return []
-    usable = [kind(a) for kind in kinds if not (issubclass(kind, Quads) and b.zero_points.any())]
+    symmetric = b is not None and not b.zero_points.any()
+    usable = [kind(a) for kind in kinds if symmetric or not issubclass(kind, Quads)]
     return usable[: 2 if usable and usable[0].m_pack > 1 else 1]

@@ -1,6 +1,6 @@
 """Kernels in which each output depends on one element of the input, or on a few that a table lists."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -69,13 +69,27 @@ class Map(Pointwise):
 
 @dataclass(frozen=True)
 class Lookup(Pointwise):
-    """Any function from codes to codes, by a table of 256. Scalar loads are quicker than a gather."""
+    """Any function from codes to codes, by a table of 256."""
 
     operation = "table"
     table: View
 
+    @cached_property
+    def grid(self) -> Grid:
+        bytewise = replace(self.machine, lanes=4 * self.machine.lanes)
+        return (
+            Grid.over(self.target, bytewise, 8) if self.machine.byte_shuffles else Grid.over(self.target, self.machine)
+        )
+
     def emit(self, k: Builder) -> None:
         grid, lowest = self.grid, int(np.iinfo(self.source.element).min)
+        if self.machine.byte_shuffles and grid.lanes >= 16:
+            table = self.table.load(k, [0], 256, 0)
+            with grid.each(k) as place:
+                codes = self.source.load_stored(k, place, grid.lanes, grid.axis).bits_as("uint8")
+                self.target.store_as_is(k, place, k.lookup(table, codes - lowest), grid.axis)
+            return
+        # Scalar loads are quicker than a gather.
         with grid.each(k) as place:
             for lane in range(grid.lanes):
                 own = [index + lane if axis == grid.axis else index for axis, index in enumerate(place)]

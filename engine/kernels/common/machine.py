@@ -19,6 +19,8 @@ class Machine:
     """Whether as many vector pipes as multiply integers can only add them, so that the fast inner product pays."""
     byte_dot: str | None = None
     """How it multiplies 8-bit codes: on a CPU a key of `CODE_PRECISIONS`, and on a GPU `dp4a`. None is in float32."""
+    byte_shuffles: bool = False
+    """Whether it has `Builder.lookup`."""
     l1_bytes: int = 32 * 1024
     l2_bytes: int = 512 * 1024
     """Of the largest cache that a core does not share."""

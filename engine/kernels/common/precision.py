@@ -87,14 +87,19 @@ class Precision:
         raise NotImplementedError
 
     def quantize_b(self, scaled: Array) -> Array:
-        return scaled.astype(self.b_type, copy=False)
+        return np.asarray(np.rint(scaled) if self.accumulator == "int32" else scaled, self.b_type)
 
     def quantize_a(self, x: Value, gain: Value) -> Value:
+        if self.accumulator == "int32":
+            return x.builder.fma(x, gain, ROUNDER + self.a_zero).bits_as("int32").to(self.a_type)
         return (x * gain).to(self.a_type)
 
     def word_of(self, terms: Sequence[Value]) -> Value:
-        """A vector of words of B, from `k_pack` vectors that `quantize_a` gave."""
-        return terms[0].bits_as(self.word_type)
+        """A vector of words of B, from the one or two vectors that `quantize_a` gave."""
+        if self.k_pack == 1:
+            return terms[0].bits_as(self.word_type)
+        low, high = (term.to("int32") for term in terms)
+        return low & 0xFFFF | high << 16
 
     def load_a(self, buffer: Buffer, word: int, count: int = 1) -> Value:
         words = buffer.load(self.k_pack * word, self.k_pack * count)
@@ -125,16 +130,6 @@ class Int16(Precision):
     def b_scale(self, peak: Any, total: Any, maximum: Callable[[Any, Any], Any]) -> Any:
         room = 0.999 * 2**31 / self.a_limit - self.terms / 2  # Rounding may add a half to each weight.
         return maximum(maximum(peak / (32767 - self.a_limit), total / room), 1e-35)
-
-    def quantize_b(self, scaled: Array) -> Array:
-        return np.asarray(np.rint(scaled).astype(self.b_type))
-
-    def quantize_a(self, x: Value, gain: Value) -> Value:
-        return x.builder.fma(x, gain, ROUNDER).bits_as("int32").to(self.a_type)
-
-    def word_of(self, terms: Sequence[Value]) -> Value:
-        low, high = (term.to("int32") for term in terms)
-        return low & 0xFFFF | high << 16
 
     def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         return a.builder.apply("dot_int16", a, b, total)

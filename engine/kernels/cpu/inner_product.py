@@ -12,19 +12,35 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine.ir.builder import Buffer, Value, Variable
-from engine.kernels.common.precision import Int16
+from engine.kernels.common.code_precision import Pairs
+from engine.kernels.common.precision import Int16, Precision
 from engine.tensor import Array
 
 
 @dataclass(frozen=True)
-class FastInnerProduct(Int16):
+class FastInnerProduct(Precision):
     """Neighbouring words of one tap are a pair. An odd last word is multiplied plainly."""
-
-    name = "i16 fip"
 
     def fast_pixels(self, pixels: int) -> list[int]:
         # With two in three, the multipliers and the adders have equal work.
         return [pixel for pixel in range(pixels) if pixel % 3 != 1]
+
+
+@dataclass(frozen=True)
+class FastInt16(FastInnerProduct, Int16):
+    name = "i16 fip"
+
+
+@dataclass(frozen=True)
+class FastPairs(FastInnerProduct, Pairs):
+    name = "q8 fip"
+
+
+def fast_form(precision: Precision) -> Precision | None:
+    """Bytes have none, since the sum of two does not fit in one."""
+    if isinstance(precision, Int16):
+        return FastInt16(precision.terms)
+    return FastPairs(precision.a) if isinstance(precision, Pairs) else None
 
 
 def multiply_add_pair(a: Sequence[Value], b: Sequence[Value], total: Value) -> Value:

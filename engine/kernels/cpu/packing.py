@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from engine.ir.builder import Buffer, Builder, Value, Variable
 from engine.ir.sizes import round_up
 from engine.ir.views import View
+from engine.kernels.common.code_precision import CodePrecision
 from engine.kernels.common.kernel import Kernel
 from engine.kernels.cpu.inner_product import computed_b_terms
 from engine.kernels.cpu.microkernel import Microkernel
@@ -61,22 +62,30 @@ class PackB(Kernel):
                 if microkernel.fast_pixels:
                     affine.append(computed_b_terms(words, microkernel.steps, vectors * lanes, lanes))
                 for number, value in enumerate(affine):
-                    place = microkernel.steps * vectors + (number * vectors + vector) * precision.n_pack
+                    place = microkernel.steps * vectors + (number * vectors + vector) * precision.float_words
                     matrix.store(place * lanes, value.bits_as(precision.word_type))
 
     def _narrow(self, gathered: Buffer, words: Buffer, stride: int) -> Value:
-        """Stores one vector of channels as codes, and returns their scales."""
+        """Stores one vector of channels as codes, and returns the scales of their sums."""
         k, precision, lanes = words.builder, self.microkernel.precision, self.microkernel.lanes
-        terms, peak, total = self.source.shape[-1], Variable(k.constant(0.0, lanes)), Variable(k.constant(0.0, lanes))
-        if terms % precision.k_pack:
+        if (terms := self.source.shape[-1]) % precision.k_pack:
             gathered.store(terms * lanes, k.constant(0.0, lanes))
-        with k.loop(terms) as term:
-            size = abs(gathered.load(term * lanes, lanes))
-            peak.value, total.value = k.max(size, peak.value), total.value + size
-        # The sum keeps a NaN or an infinity, which must reach the results.
-        scale: Value = precision.b_scale(k.fma(total.value, 0.0, peak.value), total.value, k.max)
+        if isinstance(precision, CodePrecision) and self.source.coded is not None:
+            scale, a_scale = k.constant(self.source.coded.scale, lanes), precision.a.scale
+        else:
+            scale, a_scale = self._fitted_scales(gathered), 1.0
         gain = 1 / scale
         with k.loop(self.microkernel.steps) as step:
             rows = [gathered.load((step * precision.k_pack + i) * lanes, lanes) for i in range(precision.k_pack)]
             words.store(step * stride, precision.word_of([precision.quantize_a(row, gain) for row in rows]))
+        return scale * a_scale
+
+    def _fitted_scales(self, gathered: Buffer) -> Value:
+        k, lanes = gathered.builder, self.microkernel.lanes
+        peak, total = Variable(k.constant(0.0, lanes)), Variable(k.constant(0.0, lanes))
+        with k.loop(self.source.shape[-1]) as term:
+            size = abs(gathered.load(term * lanes, lanes))
+            peak.value, total.value = k.max(size, peak.value), total.value + size
+        # The sum keeps a NaN or an infinity, which must reach the results.
+        scale: Value = self.microkernel.precision.b_scale(k.fma(total.value, 0.0, peak.value), total.value, k.max)
         return scale

@@ -214,7 +214,7 @@ def test_a_network_stands_alone(system, fast_math):
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_8_bit_layers_stand_alone(system):
     chosen = SYSTEMS[system][0]
-    for case in ("padded", "expand and depthwise", "table"):
+    for case in ("padded", "expand and depthwise", "table", "wide table"):
         for kernel in kernels(quantized.graph_of(case, "s8"), chosen, False):
             check_stands_alone(render(kernel.build(), "kernel", chosen), *SYSTEMS[system])
 

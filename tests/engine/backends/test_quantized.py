@@ -15,6 +15,7 @@ from engine.inspection.heat import GradCam
 from engine.tensor import qasymm8
 from engine.weights import Weight
 from tests import quantized
+from tests.cpu_harness import RUNNABLE, guard_pages, instruction_set, schedule
 from tests.engine.backends.compute.running import needs
 
 NAMES = list(quantized.CASES)
@@ -27,8 +28,10 @@ PRODUCTS = [
     "grouped",
     "prologue",
     "fully connected",
+    "matmul",
+    "long matmul",
 ]
-QUICK_ON_DRIVERS = {"ragged", "expand and depthwise", "concatenate", "table"}
+QUICK_ON_DRIVERS = {"ragged", "expand and depthwise", "concatenate", "table", "matmul"}
 
 
 def both_types(names, quick=NAMES):
@@ -58,6 +61,35 @@ def test_each_instructions_operands(case, storage, instruction, monkeypatch):
     with quantized.only_integers():
         profile = quantized.check(case, storage, Options("cpu", threads=2))
     assert any("q8" in row.kernel for row in profile)
+
+
+@pytest.mark.parametrize(("case", "storage"), both_types(["weights with a zero point", "long matmul"]))
+def test_codes_in_16_bits_by_the_fast_inner_product(case, storage):
+    def fast(candidates):
+        return next(candidate for candidate in candidates if candidate.schedule["precision"] == "q8 fip")
+
+    with instruction_set("AVX-512 tiles"), schedule(fast), guard_pages("after"):
+        profile = quantized.check(case, storage, Options("cpu", threads=2))
+    assert [row.dtype[:7] for row in profile if "q8 fip" in row.kernel] == ["QASYMM8"]
+
+
+@pytest.mark.parametrize("chosen", RUNNABLE)
+@pytest.mark.parametrize(("channels", "storage"), [(17, "u8"), (40, "s8"), (70, "u8"), (256, "s8")])
+def test_every_code_finds_its_entry_of_a_table(channels, storage, chosen):
+    """A steep sine gives neighbouring codes entries that are far apart."""
+    dtype = quantized.TYPES[storage](1 / 127, 0)
+    x = np.resize(np.arange(256, dtype=np.uint8).view(dtype.numpy), (31, channels))
+    s = Stream().input(x.shape, "x", dtype=dtype).add(nodes.Dequantize()).add(nodes.Activation("linear", 300.0, 0.0))
+    s = quantized.stored(quantized.rounded(s.add(nodes.Activation("sin")), dtype, "out"))
+    graph = s.add(nodes.Activation("linear", 2.0, 0.0)).output("y").graph
+    with (
+        Session(graph, Options("reference")) as oracle,
+        instruction_set(chosen),
+        guard_pages("after"),
+        Session(graph) as session,
+    ):
+        np.testing.assert_array_equal(session.compute({"x": x})["y"], oracle.compute({"x": x})["y"])
+    assert "table" in [row.kernel for row in session.profile]
 
 
 @pytest.mark.parametrize("target", ["cl", "gpu-local", "gles"])

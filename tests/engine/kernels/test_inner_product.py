@@ -7,7 +7,7 @@ import pytest
 
 from engine import Options, Session, nodes
 from engine.compiler.schedules import cpu as schedules
-from engine.kernels.cpu.inner_product import FastInnerProduct
+from engine.kernels.cpu.inner_product import FastInt16
 from tests.cpu_harness import guard_pages, instruction_set
 from tests.operators import Bench
 
@@ -21,7 +21,7 @@ LAYERS = {  # Input channels, the node, and the algorithm.
 
 
 @dataclass(frozen=True)
-class WithNoFastPixels(FastInnerProduct):
+class WithNoFastPixels(FastInt16):
     def fast_pixels(self, pixels):
         return []
 
@@ -36,7 +36,7 @@ def run(b, algorithm, *, plainly):
         return replace(microkernel, precision=WithNoFastPixels(terms)) if terms else microkernel
 
     def rank(candidate):
-        return candidate.schedule["algorithm"] == algorithm, str(candidate.schedule).count(FastInnerProduct.name)
+        return candidate.schedule["algorithm"] == algorithm, str(candidate.schedule).count(FastInt16.name)
 
     with pytest.MonkeyPatch.context() as patch, instruction_set("AVX-512 tiles"), guard_pages("after"):
         for name in ("convolution_candidates", "attention_candidates"):
@@ -53,7 +53,7 @@ def check(b, algorithm):
     (fast, labels), (plain, _) = (run(b, algorithm, plainly=plainly) for plainly in (False, True))
     assert np.isfinite(fast).all() and algorithm in labels
     np.testing.assert_array_equal(fast, plain)
-    return labels.count(FastInnerProduct.name)
+    return labels.count(FastInt16.name)
 
 
 @pytest.mark.parametrize("layer", LAYERS)
