@@ -66,13 +66,18 @@ TRANSFORMERS = [
     "timm/eva02_tiny_patch14_224",
 ]
 EXPORTERS = ("torchscript", "dynamo")
+ONLY_DYNAMO = {"timm/eva02_tiny_patch14_224"}
 
 
 def with_random_weights(name, size):
     """Batch norms hold the statistics of what really reaches them, so that no signal dies out or blows up."""
     torch.manual_seed(0)
     library, architecture = name.split("/")
-    model = timm.create_model(architecture) if library == "timm" else torchvision.models.get_model(architecture)
+    if library == "timm":
+        fixed = timm.get_pretrained_cfg(architecture).fixed_input_size
+        model = timm.create_model(architecture, img_size=size if fixed else None)
+    else:
+        model = torchvision.models.get_model(architecture)
     for module in model.modules():
         if isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
             torch.nn.init.kaiming_normal_(module.weight)
@@ -113,7 +118,8 @@ def main():
             export(model, arguments.folder / f"{name}.onnx", arguments.size, arguments.exporter or "torchscript")
             continue
         model = with_random_weights(name, arguments.size)
-        for exporter in [arguments.exporter] if arguments.exporter else EXPORTERS:
+        chosen = "dynamo" if name in ONLY_DYNAMO else arguments.exporter
+        for exporter in [chosen] if chosen else EXPORTERS:
             export(model, arguments.folder / f"{name.split('/')[1]}.{exporter}.onnx", arguments.size, exporter)
 
 
