@@ -72,8 +72,9 @@ def _type_of(group: Group, kernels: Sequence[Kernel], views: Mapping[str, View])
     coded = rounded[-1] if rounded else source
     if not any(weights):
         coded = group.last.op.dtype if isinstance(group.last.op, Requantize) else views[group.last.name].coded
-    coded = next((part.a for kernel in kernels for part in kernel.fields_of(CodePrecision)), coded)
+    precisions = [part for kernel in kernels for part in kernel.fields_of(Precision)]
+    coded = next((part.a for part in precisions if isinstance(part, CodePrecision)), coded)
     if coded is not None and all(weight is None or weight.quantization for weight in weights):
         return "QASYMM8" if coded.storage == "uint8" else "QASYMM8_SIGNED"
-    operands = {part.b_type for kernel in kernels for part in kernel.fields_of(Precision)}
+    operands = {part.b_type for part in precisions}
     return "S16" if "int16" in operands else "F16" if "float16" in operands else group.last.spec.dtype.name
