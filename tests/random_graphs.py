@@ -254,7 +254,7 @@ class RandomGraph(Bench):
     def _along(self, s):
         rank = len(s.shape)
         axis, axes = self.dice.randint(-rank, rank), self.dice.sample(range(rank), self.dice.randint(0, rank))
-        ops = [nodes.Softmax(axis), nodes.LayerNormalization(axis), nodes.Mean(tuple(axes))]
+        ops = [nodes.Softmax(axis), nodes.LayerNormalization(axis), nodes.Mean(tuple(axes)), nodes.Peak(axis < 0)]
         ops.append(nodes.FullyConnected(self.dice.choice(CHANNELS), bias=self.dice.random() < 0.7))
         self.add(s, self.dice.choice(ops))
 
