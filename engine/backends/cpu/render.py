@@ -242,7 +242,7 @@ class _Renderer:
                 self._let(_shuffle([start + lane % entries for lane in range(width)], _typed(table)))
                 for start in range(first, first + entries, width)
             ]
-            place = len(registers) if self._isa.arm else 1
+            place = len(registers) if self._isa.arm else 1  # Of the indices among the operands.
             registers.insert(place, self._let(f"and {kind} {index}, splat (i8 {entries - 1})"))
             return self._let(self._call(kind, intrinsic, *((kind, register) for register in registers)))
 

@@ -121,7 +121,8 @@ def _direct_schedules(
     flat_output = flat_target and all(view.flat_rows for view in postops.operands(problem.epilogue))
     window = problem.source, problem.prologue, problem.axis_h, problem.axis_w
     layout = InputBand(machine, FLOAT32, *window, problem.inputs, width, rows)
-    staged = round_up(layout.k_size, 2) if layout.planar else layout.k_size  # A plane's row goes on after each tap.
+    # In a plane, the row's next pixel fills the last word of an odd window.
+    staged = round_up(layout.k_size, 2) if layout.planar else layout.k_size
     precisions = *_code_precisions(machine, problem), *_precisions(problem, problem.terms)
     for precision in _forms(machine, precisions, staged):
         band = replace(layout, precision=precision)
@@ -179,7 +180,7 @@ def _precisions(problem: ConvProblem, terms: int) -> list[Precision]:
 
 def _forms(machine: Machine, precisions: Sequence[Precision], staged: int) -> list[Precision]:
     """Those, and the fast inner product of each that has one, where each tap has `staged` terms of A."""
-    # The half of a word that was never written must not be in a pair, where its sum with B could wrap.
+    # With 4n + 3 terms, the last pair of words would end in an unwritten element, whose sum with B could wrap.
     if not machine.spare_adders or staged % 4 == 3:
         return list(precisions)
     return [*precisions, *filter(None, map(fast_form, precisions))]

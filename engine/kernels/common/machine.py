@@ -16,7 +16,7 @@ class Machine:
     fused_dot: bool = True
     """Whether a 16-bit multiply-add is one instruction, and so needs no spare register."""
     spare_adders: bool = False
-    """Whether as many vector pipes as multiply integers can only add them, so that the fast inner product pays."""
+    """Whether half its vector pipes can add integers but not multiply them, so that the fast inner product pays."""
     byte_dot: str | None = None
     """How it multiplies 8-bit codes: on a CPU a key of `CODE_PRECISIONS`, and on a GPU `dp4a`. None is in float32."""
     byte_shuffles: bool = False

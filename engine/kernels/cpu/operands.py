@@ -52,3 +52,4 @@ class Activations:
     tiles: Tiles | None = None
     """If given, it has each tile's start and scale."""
     terms: PixelTerms | None = None
+    """Needed only by the fast inner product."""
